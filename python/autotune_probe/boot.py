@@ -84,10 +84,11 @@ def attach_to_pytorch(trial: Trial) -> None:
         phantom.install(trial)
     weights.install(trial)
     if torch.distributed.is_available():
-        Tenancy(trial).install()
-        if trial.on_phantom:
-            from .ranks import groups
+        from .ranks import buckets, groups
 
+        Tenancy(trial).install()
+        buckets.install()
+        if trial.on_phantom:
             groups.install()
     trial.hooks.follow_updates()
     loaders.install(trial)

@@ -26,30 +26,26 @@ fn peak(entry: &Value) -> f64 {
     mib(&entry["peak_reserved_bytes"])
 }
 
-fn one_rank_is_like_all(scratch_with: impl Fn(&str) -> Scratch) -> f64 {
-    let is_near = |[one, all]: [f64; 2]| (one / all - 1.0).abs() < 0.02;
-    // Either kind of run sometimes reserves more for the same tensors, so the least of each counts.
-    let mut least = [f64::INFINITY; 2];
-    for _ in 0..4 {
-        let runs = ["", ALL].map(|rest| check(&scratch_with(rest), SHORT).exits(0).json());
-        assert_eq!(runs[0]["simulated_ranks"], true);
-        assert_eq!(runs[1]["simulated_ranks"], false);
-        let tensors = runs.each_ref().map(|run| mib(&run["peak_tensor_bytes"]));
-        assert!(is_near(tensors), "tensors: {tensors:?}");
-        least = [0, 1].map(|at| least[at].min(peak(&runs[at])));
-        if is_near(least) {
-            return tensors[0];
-        }
-    }
-    panic!("one rank and all reserve {least:?} MiB");
+/// Gives the one rank's peaks: in tensors, and reserved.
+fn one_rank_is_like_all(scratch_with: impl Fn(&str) -> Scratch) -> [f64; 2] {
+    let runs = ["", ALL].map(|rest| check(&scratch_with(rest), SHORT).exits(0).json());
+    assert_eq!(runs[0]["simulated_ranks"], true);
+    assert_eq!(runs[1]["simulated_ranks"], false);
+    ["peak_tensor_bytes", "peak_reserved_bytes"].map(|figure| {
+        let [one, all] = runs.each_ref().map(|run| mib(&run[figure]));
+        assert!((one / all - 1.0).abs() < 0.02, "{figure}: {one}, {all}");
+        one
+    })
 }
 
 #[test]
 fn one_rank_is_within_two_percent_of_really_running_two_and_four() {
-    let ddp = one_rank_is_like_all(|rest| forking("ddp", "2", rest));
-    let fsdp = one_rank_is_like_all(|rest| forking("fsdp2", "4", rest));
+    let [ddp, reserved] = one_rank_is_like_all(|rest| forking("ddp", "2", rest));
+    let [fsdp, _] = one_rank_is_like_all(|rest| forking("fsdp2", "4", rest));
     // Weights, gradients, buckets, two moments and Adam's temporary take 64 MiB each.
     assert!((384.0..420.0).contains(&ddp), "{ddp}");
+    // The second step's buckets cannot reuse the first's, which would leave it at 432 MiB.
+    assert_eq!(reserved, 484.0);
     assert!(fsdp < ddp / 2.0, "{fsdp}");
 }
 
