@@ -8,6 +8,7 @@ from published import STEPS, in_4_bits, pretrained, run, shape, tokens, with_lor
 from torch import distributed
 from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.distributed.fsdp.wrap import lambda_auto_wrap_policy
+from torch.utils.checkpoint import checkpoint
 
 
 def loss_of_transformers_4(logits, labels, vocab_size, **_):
@@ -28,6 +29,17 @@ def is_a_unit(module):
     is_adapter = run.method != "full" and type(module) is torch.nn.Linear
     is_layer = type(module).__name__ in layer_names
     return is_layer or (is_adapter and module.weight.requires_grad)
+
+
+def checkpoint_from_outside(unit):
+    """These runs' release checkpointed FSDP's wrapper, and later ones the layer inside it.
+
+    FSDP then keeps each frozen layer's input, and its gradient, until backward has ended.
+    """
+    unit.module.gradient_checkpointing, forward = False, unit.forward
+    unit.forward = lambda *args, **kwargs: checkpoint(
+        functools.partial(forward, **kwargs), *args, use_reentrant=True
+    )
 
 
 is_quantised, is_sharded = run.method == "qlora", run.ranks != "1"
@@ -57,6 +69,9 @@ if is_sharded:
         sync_module_states=True,
         use_orig_params=True,
     )
+    for unit in FullyShardedDataParallel.fsdp_modules(model):
+        if type(unit.module).__name__ in layer_names:
+            checkpoint_from_outside(unit)
 elif not is_quantised:
     model.cuda()
 model.train()
