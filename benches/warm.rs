@@ -8,6 +8,8 @@ use std::process::Command;
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/pytorch");
 const SIZES: &str = "--gpu-mem=8G,11G,16G,24G";
+/// The cards that stand for those sizes. No other card of a size is then answered for.
+const CARDS: &str = "--gpu=rtx-3070,rtx-2080-ti,t4,rtx-3090";
 /// A limit on host RAM keeps every trial cold.
 const COLD: &str = "--host-mem=1000G";
 
@@ -22,7 +24,12 @@ fn main() {
     );
 
     let short = "--rehearse=off";
-    for options in [&[SIZES][..], &[SIZES, short], &[SIZES, short, COLD]] {
+    for options in [
+        &[SIZES][..],
+        &[CARDS],
+        &[SIZES, short],
+        &[SIZES, short, COLD],
+    ] {
         let (trials, seconds) = search(options);
         let imports = seconds / import;
         println!("{seconds:5.1} s = {imports:4.1} imports for {trials:2} trials  {options:?}");

@@ -59,8 +59,6 @@ class Trial:
         self.has_cudnn_plans = "AUTOTUNE_CUDNN_PLANS" in variables
         #: Whether the phantom grants what is past the budget, so that an OOM has a whole peak.
         self.goes_past_oom = "AUTOTUNE_PAST_OOM" in variables
-        #: Whether a rehearsal will follow, should this configuration win.
-        self.only_steers = self.on_phantom and "AUTOTUNE_ONLY_STEERS" in variables
         #: Whether to note what a nursery for warm trials should import.
         self.learns_recipe = "AUTOTUNE_LEARN_RECIPE" in variables
         #: Whether only to say which settings the script takes, for a draft of its space.

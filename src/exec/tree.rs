@@ -35,13 +35,25 @@ impl ProcessTree {
 
     /// Neither the root nor the nursery is among them.
     pub fn members(self) -> Vec<Pid> {
-        let processes = all();
+        let states = self.states().into_iter();
+        states
+            .filter_map(|state| Pid::from_raw(state.pid))
+            .collect()
+    }
+
+    /// The sum over the members, which is quick to read but counts a shared page for each.
+    pub fn resident_pages(self) -> u64 {
+        self.states().iter().map(|state| state.rss).sum()
+    }
+
+    fn states(self) -> Vec<Stat> {
+        let mut others = all();
         let roots = [self.root].into_iter().chain(self.nursery);
         let (mut found, mut parents) = (Vec::new(), Vec::from_iter(roots.map(Pid::as_raw_pid)));
         while let Some(parent) = parents.pop() {
-            for child in processes.iter().filter(|process| process.ppid == parent) {
-                found.extend(Pid::from_raw(child.pid));
+            for child in others.extract_if(.., |process| process.ppid == parent) {
                 parents.push(child.pid);
+                found.push(child);
             }
         }
         found

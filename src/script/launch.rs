@@ -128,11 +128,6 @@ impl Launch {
         self.ordering("AUTOTUNE_PAST_OOM", "1")
     }
 
-    /// The same command, for a trial whose host RAM and batches' values can wait for a rehearsal.
-    pub fn only_steering(&self) -> Self {
-        self.ordering("AUTOTUNE_ONLY_STEERS", "1")
-    }
-
     /// The same command, which only prints the settings that it takes, and stops.
     pub fn listing_settings(&self) -> Self {
         self.ordering("AUTOTUNE_LIST_SETTINGS", "1")

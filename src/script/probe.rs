@@ -48,8 +48,6 @@ enum Event {
     Rank(Rank),
     Again(Plan),
     Worst(Plan),
-    /// It left a batch blank, which then took no host RAM.
-    BlankBatches(bool),
     Recipe(Recipe),
     /// Why it did its own imports, although there was a nursery.
     Cold(String),
@@ -85,7 +83,6 @@ pub struct ProbeRecord {
     pub host_growth_bytes: u64,
     pub host_weights: HostWeights,
     pub has_settled: bool,
-    pub has_blank_batches: bool,
     pub stopped_kernel: bool,
     pub held_bytes: Option<u64>,
     pub any_architecture: bool,
@@ -103,7 +100,7 @@ pub struct ProbeRecord {
 pub struct HostWeights {
     /// The most that the process would hold, with all its other memory.
     pub peak_bytes: u64,
-    /// The weights that stay on the host while the model runs.
+    /// The weights and blank batches that are on the host while the model runs.
     pub held_bytes: u64,
 }
 
@@ -240,7 +237,6 @@ impl ProbeRecord {
                 Ok(Event::Rank(rank)) => record.rank = Some(rank),
                 Ok(Event::Again(plan)) => record.plans.again = Some(plan.to_string()),
                 Ok(Event::Worst(plan)) => record.plans.worst = Some(plan.to_string()),
-                Ok(Event::BlankBatches(has)) => record.has_blank_batches = has,
                 Ok(Event::Recipe(recipe)) => record.plans.recipe = Some(recipe),
                 Ok(Event::Cold(why)) => record.plans.why_cold = Some(why),
                 Ok(Event::TooLate(why)) => {

@@ -56,8 +56,7 @@ impl Judge<'_> {
         } else {
             Measurement::default()
         };
-        let has_blanks = self.records.iter().any(|it| it.has_blank_batches);
-        measurement.host = self.host().filter(|_| !has_blanks);
+        measurement.host = self.host();
         measurement.rehearsed = probed && self.rehearses;
         measurement.any_architecture = probed && self.on_the_gpu().all(|it| it.any_architecture);
         let has_finished = |record: &ProbeRecord| record.end == Some(End::Finished);

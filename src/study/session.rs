@@ -120,11 +120,7 @@ impl<'a> Study<'a> {
     /// A short trial's whole peak aims the search, whether it fits or not.
     fn job(&self, venue: &Venue, config: &Config, size: &Size) -> Result<Job, Error> {
         let job = venue.job(self.space, config, size, self.context)?;
-        let will_rehearse = self.context.options.rehearsal.is_some();
         Ok(match job.rehearsal {
-            None if will_rehearse && job.limits.host_bytes.is_none() => {
-                job.with_launch(|launch| launch.going_past_oom().only_steering())
-            }
             None => job.with_launch(|launch| launch.going_past_oom()),
             Some(_) => job,
         })

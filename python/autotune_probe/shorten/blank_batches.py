@@ -1,42 +1,149 @@
-"""Leaves large batches of floats blank, in a trial that only steers a search.
+"""Leaves large batches of floats blank, where the script only moves them to the phantom GPU.
 
-Stacking them is most of such a trial's work, and the phantom drops their values anyway. A script
-may still look at them on the host, so a rehearsal has the real ones.
+Stacking them would be most of a trial's work, and the phantom drops their values anyway. A script
+that reads one on the host is run again, with real batches.
 """
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.data import get_worker_info
-from torch.utils.data._utils import collate
+from torch.utils.data import default_collate, get_worker_info
+from torch.utils.data._utils import collate, fetch
 
-from .. import events
+from .. import boot, events
+from ..patching import Around, wrap
 from ..weights import pages
+from ..weights.ledger import ledger
+from .plan import Plan
 
-_LARGE_BYTES = 16 << 20
+#: The phantom keeps the values of a copy that has no more elements.
+_LARGE = 1 << 22
+
+_aten = torch.ops.aten
+#: The blank ones that are alive in this process.
+storages: set[int] = set()
 
 
 def install() -> None:
-    stack = collate.default_collate_fn_map[Tensor]
+    def create(original: Around, fetcher: Any, *args: Any, **kwargs: Any) -> None:
+        original(fetcher, *args, **kwargs)
+        # Nothing watches what a worker does with a batch, so it must only send it on.
+        worker = get_worker_info()
+        if fetcher.collate_fn is default_collate and (
+            not worker or worker.dataset is fetcher.dataset
+        ):
+            fetcher.collate_fn = _collate
 
-    def stack_or_skip(samples: list[Tensor], **options: Any) -> Any:
-        first, size = samples[0], samples[0].nbytes * len(samples) if _is_plain(samples[0]) else 0
-        if size <= _LARGE_BYTES or any(sample.shape != first.shape for sample in samples):
-            return stack(samples, **options)
-        events.emit("blank_batches", True)
-        if get_worker_info():
-            storage = torch.UntypedStorage._new_shared(size)
-        else:
-            storage = torch.UntypedStorage(size)
-            pages.release(storage)
-        return first.new_empty(0).set_(storage).view(len(samples), *first.shape)
-
-    collate.default_collate_fn_map[Tensor] = stack_or_skip
+    wrap(fetch._BaseDatasetFetcher, "__init__", create)
 
 
-def _is_plain(sample: Tensor) -> bool:
+class _Blank:
+    """Becomes a tensor as it arrives from a worker, so that no shared memory is touched."""
+
+    def __init__(self, form: _Form) -> None:
+        self._form = form
+
+    def __reduce__(self) -> tuple[Callable[..., Tensor], tuple[_Form]]:
+        return _make, (self._form,)
+
+
+class _Form(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+    workers: int
+
+
+def _collate(samples: Any) -> Any:
+    return collate.collate(
+        samples, collate_fn_map={**collate.default_collate_fn_map, Tensor: _stack}
+    )
+
+
+def _stack(samples: list[Tensor], **options: Any) -> Any:
+    stack = functools.partial(collate.default_collate_fn_map[Tensor], **options)
+    first = samples[0]
+    if not _is_plain(first) or first.numel() * len(samples) <= _LARGE:
+        return stack(samples)
+    if any(not _is_plain(each) or _layout(each) != _layout(first) for each in samples):
+        return stack(samples)
+    worker, like = get_worker_info(), stack(samples[:2])
+    form = _Form(
+        (len(samples), *first.shape), like.stride(), like.dtype, worker.num_workers if worker else 0
+    )
+    return _Blank(form) if worker else _make(form)
+
+
+def _is_plain(sample: Any) -> bool:
     is_dense = type(sample) is Tensor and sample.layout == torch.strided and not sample.is_nested
     return is_dense and sample.is_cpu and sample.is_floating_point() and not sample.requires_grad
+
+
+def _layout(sample: Tensor) -> object:
+    return sample.shape, sample.stride(), sample.dtype
+
+
+def _make(form: _Form) -> Tensor:
+    batch = _blank(torch.empty_strided(form.shape, form.strides, dtype=form.dtype, device="cpu"))
+    # In the real run each worker is stacking one while the script holds this.
+    ledger.note_batches(batch.nbytes * (form.workers + 1))
+    return batch
+
+
+def _blank(new: Tensor) -> Tensor:
+    _guard_raw_reads()
+    storage = new.untyped_storage()
+    pages.release(storage)
+    storages.add(storage._cdata)
+    weakref.finalize(storage, storages.discard, storage._cdata).atexit = False
+    return new
+
+
+def _is_blank(tensor: Tensor) -> bool:
+    is_stored = tensor.is_cpu and torch._C._has_storage(tensor)
+    return is_stored and tensor.untyped_storage()._cdata in storages
+
+
+def pinned(operation: Any, inputs: list[Tensor]) -> Tensor | None:
+    """The result of pinning a blank batch, which need not be copied."""
+    if operation is _aten._pin_memory.default and _is_blank(inputs[0]):
+        return _blank(torch.empty_like(inputs[0], pin_memory=True))
+    return None
+
+
+def note_use(inputs: list[Tensor], *, drops_values: Callable[[Tensor], bool]) -> None:
+    """Returns only if an operation has no use for the values of its blank inputs."""
+    for batch in filter(_is_blank, inputs):
+        if batch.numel() <= _LARGE or not drops_values(batch):
+            _run_again()
+
+
+@functools.cache
+def _guard_raw_reads() -> None:
+    """These reach a tensor's bytes without an operation."""
+
+    def of_tensor(original: Around, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if _is_blank(tensor):
+            _run_again()
+        return original(tensor, *args, **kwargs)
+
+    def of_storage(original: Around, storage: Any) -> Any:
+        if getattr(storage, "_untyped_storage", storage)._cdata in storages:
+            _run_again()
+        return original(storage)
+
+    for name in ("numpy", "tolist", "data_ptr", "__dlpack__"):
+        wrap(Tensor, name, of_tensor)
+    wrap(torch.serialization, "location_tag", of_storage)
+
+
+def _run_again() -> None:
+    plan = Plan.read(boot.current.plan)
+    events.emit("again", plan.following(runs=plan.runs, has_real_batches=True))
+    events.fail("the script reads a batch on the host, which this run had left blank")

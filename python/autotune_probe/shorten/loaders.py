@@ -59,6 +59,7 @@ def install(trial: Trial) -> None:
 
     wrap(DataLoader, "__init__", create)
     wrap(DataLoader, "__iter__", iterate)
-    if trial.only_steers:
+    # A limit on host RAM is judged by what the batches really take.
+    if trial.on_phantom and not (trial.course.plan.has_real_batches or trial.host_limit_bytes):
         blank_batches.install()
     samples.install(fills=FILLING not in trial.course.plan.withheld)

@@ -29,6 +29,8 @@ class Plan:
     #: Weights on the host that keep their values: those of these numbers of elements, or all.
     real_weight_sizes: list[int] = field(default_factory=list)
     has_real_weights: bool = False
+    #: Whether large batches keep their values, since the script reads them on the host.
+    has_real_batches: bool = False
     #: How many the script asked for, if the phantom had fewer.
     cards: int = 0
 

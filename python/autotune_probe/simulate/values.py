@@ -12,6 +12,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mod
 
 from .. import events
 from ..patching import Around, pause_tracing, resume_tracing, wrap, wrap_if_there
+from ..shorten import blank_batches
 from ..speed.backward import watched
 from ..speed.work import work
 from ..weights import skipping
@@ -123,6 +125,17 @@ def _is_worth_computing(kind: Kind, inputs: list[Tensor], outputs: list[Tensor])
     # Box regressions are blank too, but flat, and must be decoded to give any proposals.
     activation = any(tensor.dim() > 2 and _address(tensor) in _blank for tensor in inputs)
     return not activation and all(map(_is_small, inputs + outputs))
+
+
+def _drops_values(operation: Any, args: Any, kwargs: Any, source: Tensor) -> bool:
+    """Whether this only copies `source` to the card, where it will be blank."""
+    if operation is _aten.copy_.default:
+        device, dtype = args[0].device, args[0].dtype
+    elif operation is _aten._to_copy.default:
+        device, dtype = kwargs.get("device") or source.device, kwargs.get("dtype") or source.dtype
+    else:
+        return False
+    return device.type == "cuda" and dtype.is_floating_point and not _is_small(source)
 
 
 def _compute(
@@ -238,6 +251,12 @@ class _Values(TorchDispatchMode):
                 key = torch._C.DispatchKey.CompositeImplicitAutograd
                 return operation._op_dk(key, *args, **kwargs)
         inputs = _tensors(args) + _tensors(list(kwargs.values()))
+        if blank_batches.storages:
+            if (pinned := blank_batches.pinned(operation, inputs)) is not None:
+                return pinned
+            blank_batches.note_use(
+                inputs, drops_values=partial(_drops_values, operation, args, kwargs)
+            )
         result = skipping.answer(operation, args, kwargs, inputs)
         if result is not skipping.RUNS:
             make_blank(_tensors(result))

@@ -23,7 +23,6 @@ _SETTINGS_OF_ONE_TRIAL = (
     "goes_past_oom",
     "has_cudnn_plans",
     "learns_recipe",
-    "only_steers",
     "plan",
     "rehearsal_seconds",
     "seconds_by_the_clock",

@@ -63,7 +63,7 @@ class Ledger:
         self.host_bytes = 0
         self._entries: dict[int, _Entry] = {}
         self._checkpoints: set[range] = set()
-        self._real_bytes = self._peak_bytes = self._held_bytes = 0
+        self._real_bytes = self._peak_bytes = self._held_bytes = self._batch_bytes = 0
         # Checkpoints are loaded by several threads, and a storage can be freed at any moment.
         self._lock = threading.RLock()
 
@@ -128,6 +128,12 @@ class Ledger:
             self._held_bytes = self.host_bytes
             self._emit()
 
+    def note_batches(self, blank_bytes: int) -> None:
+        """What a loader would hold, had its batches not been left blank."""
+        if blank_bytes > self._batch_bytes:
+            self._batch_bytes = blank_bytes
+            self._emit()
+
     def _forget(self, key: int) -> None:
         with self._lock:
             freed = self._entries.pop(key).host_bytes
@@ -142,13 +148,13 @@ class Ledger:
             self._emit()
 
     def _emit(self) -> None:
-        figures = {"peak_bytes": self._peak_bytes, "held_bytes": self._held_bytes}
-        events.emit("host_weights", figures)
+        held_bytes = self._held_bytes + self._batch_bytes
+        events.emit("host_weights", {"peak_bytes": self._peak_bytes, "held_bytes": held_bytes})
 
     def _after_fork(self) -> None:
         """A child shares its parent's pages, which count once."""
         self._lock = threading.RLock()
-        self.host_bytes = self._peak_bytes = self._held_bytes = 0
+        self.host_bytes = self._peak_bytes = self._held_bytes = self._batch_bytes = 0
         for entry in self._entries.values():
             entry.host_bytes = 0
 

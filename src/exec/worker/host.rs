@@ -15,6 +15,10 @@ use crate::record::HostMemory;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 /// A sample walks every page table, so pausing this many times as long keeps its cost near 10%.
 const PAUSE_PER_SAMPLE: u32 = 9;
+/// While the processes are no larger than they have been, and no limit applies, it is near 2%.
+const PAUSE_PER_IDLE_SAMPLE: u32 = 49;
+/// Resident sizes that rise by this share of their record may have made a new peak.
+const NOTABLE_RISE: u64 = 50;
 
 pub(super) struct HostMeter {
     peak: Arc<Mutex<Option<HostMemory>>>,
@@ -29,9 +33,14 @@ impl HostMeter {
         let peak = Arc::new(Mutex::new(None));
         let shared = Arc::clone(&peak);
         thread::spawn(move || {
-            let mut pause = SHORTEST_PAUSE;
+            let (mut pause, mut record, mut due) = (SHORTEST_PAUSE, 0, Instant::now());
             while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
                 let started = Instant::now();
+                let pages = tree.resident_pages();
+                let has_risen = pages > record + record / NOTABLE_RISE;
+                if limit.is_none() && !has_risen && started < due {
+                    continue;
+                }
                 let now = sample(tree);
                 if now.resident > 0 {
                     now.raise(&mut shared.lock().unwrap_or_else(PoisonError::into_inner));
@@ -39,7 +48,9 @@ impl HostMeter {
                 if limit.is_some_and(|limit| now.proportional > limit) {
                     tree.signal(Signal::KILL);
                 }
-                pause = SHORTEST_PAUSE.max(started.elapsed() * PAUSE_PER_SAMPLE);
+                let cost = started.elapsed();
+                pause = SHORTEST_PAUSE.max(cost * PAUSE_PER_SAMPLE);
+                (record, due) = (record.max(pages), started + cost * PAUSE_PER_IDLE_SAMPLE);
             }
         });
         Self {

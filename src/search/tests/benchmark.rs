@@ -112,9 +112,27 @@ fn beside_optunas_tpe() {
 fn without_each_heuristic() {
     let mut curves = generated();
     curves.extend(Curve::recorded());
+    rows_without(&curves, Heuristic::iter());
+}
+
+/// The chooser was not tuned on these, and half of their switches make classes. They decide about
+/// the heuristics that show no gain on the first seeds.
+#[test]
+#[ignore = "a benchmark"]
+fn on_other_seeds() {
+    use Heuristic::{Climbing, Flanking, Nearness, Scouting, TwoPhases};
+
+    let mut curves = Vec::from_iter((SPACES..3 * SPACES).map(Curve::generated));
+    for curve in curves.iter_mut().step_by(2) {
+        curve.has_classes = true;
+    }
+    rows_without(&curves, [Scouting, Climbing, Flanking, TwoPhases, Nearness]);
+}
+
+fn rows_without(curves: &[Curve], heuristics: impl IntoIterator<Item = Heuristic>) {
     heading("Without");
-    for without in [None].into_iter().chain(Heuristic::iter().map(Some)) {
+    for without in [None].into_iter().chain(heuristics.into_iter().map(Some)) {
         let name = without.map_or("nothing".into(), |heuristic| format!("{heuristic:?}"));
-        row(&name, curves.iter().zip(&ours(&curves, without)));
+        row(&name, curves.iter().zip(&ours(curves, without)));
     }
 }

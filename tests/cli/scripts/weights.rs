@@ -1,6 +1,6 @@
 //! Models that are larger than this machine, and models whose weights are not here.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{budget, check, mib, script, space, warnings};
 
@@ -77,4 +77,20 @@ fn this_machine_running_short_is_no_verdict() {
     check(&scratch, &options)
         .exits(1)
         .says("this machine seems to have run out of RAM");
+}
+
+#[test]
+fn large_batches_are_blank_unless_the_script_reads_them_on_the_host() {
+    let uses = "['moves', 'computes', 'converts', 'moves-a-part', 'saves', 'collates']";
+    let rest = format!("maximize = 'workers'\n[space]\nworkers = [0, 2]\nhabit = {uses}");
+    let scratch = space("python {scripts}/large_batches.py {workers} {habit}", &rest);
+    let options = budget(1000) + " --device dry --rehearse off --exhaustive";
+    scratch.run(&format!("space.toml {options}")).exits(0);
+    let journal = scratch.read("results/space/trials.jsonl");
+    assert_eq!(journal.lines().count(), 12);
+    for line in journal.lines() {
+        let trial: Value = serde_json::from_str(line).unwrap();
+        let peak = mib(&trial["result"]["measurement"]["peak_tensor_bytes"]);
+        assert!((132.0..160.0).contains(&peak), "{trial}");
+    }
 }
