@@ -44,6 +44,8 @@ def begin(trial: Trial) -> None:
     if trial.lists_settings:
         settings.install(trial)
     variables_set[:] = changed
+    if trial.recipe:
+        trial.recipe.watch_variables()
 
 
 def attach_to_pytorch(trial: Trial) -> None:

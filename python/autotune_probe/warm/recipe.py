@@ -41,6 +41,9 @@ class Recipe:
         #: For each variable that was set: whether that came too late for the imports to see.
         self._is_late: dict[str, bool] = {}
         sys.meta_path.insert(0, self)
+
+    def watch_variables(self) -> None:
+        """Once the probe has set its own, since only the script's first change of each counts."""
         watch_changes(self._changed)
 
     def find_spec(self, name: str, *_where: object, **_target: object) -> None:

@@ -125,7 +125,8 @@ pub(super) fn keep_nursery(
 fn once(launch: &Launch, device: Device, job: &Job, watch: &mut Watch) -> Ran {
     let (mut finished, mut plans) = start(launch, device, job, watch)?;
     let mut why_cold = plans.why_cold.take();
-    let has_failed = finished.report.outcome == Outcome::Crash && why_cold.is_none();
+    let is_final = why_cold.is_none() && plans.again.is_none();
+    let has_failed = finished.report.outcome == Outcome::Crash && is_final;
     if launch.nursery().is_some() && (has_failed || plans.must_run_cold) {
         (finished, plans) = start(&launch.forked_from(None), device, job, watch)?;
         let only_warm = || "it fails when its libraries are imported ahead of it".into();

@@ -2,8 +2,8 @@
 
 use super::best::best_within;
 use super::guided::{Guided, Planned, Purpose};
-use super::outlook::{Outlook, up_to_size};
-use super::{Choice, FEW_CLASSES, Heuristic};
+use super::outlook::Outlook;
+use super::{Choice, Heuristic};
 use crate::search::Effort;
 use crate::search::grid::Region;
 use crate::search::proof::Proof;
@@ -32,7 +32,7 @@ impl Guided {
         if proof.has_given_up {
             return Ok(salvage(proof, &self.outlook(proof))?.map(aim));
         }
-        if let Some(point) = first_look(proof, &self.outlook(proof), goal)? {
+        if let Some(point) = first_look(proof, &self.outlook(proof))? {
             return Ok(Some(aim(point)));
         }
         let (grid, open) = (proof.grid, proof.open_after_pending(goal));
@@ -71,9 +71,8 @@ impl Guided {
     }
 }
 
-/// A trial that confirms an earlier winner, shows that an ambiguous OOM was one, or gives a class
-/// its first peak.
-fn first_look(proof: &Proof<'_>, outlook: &Outlook<'_>, goal: Goal) -> Choice {
+/// A trial that confirms an earlier winner, or shows that an ambiguous OOM was one.
+fn first_look(proof: &Proof<'_>, outlook: &Outlook<'_>) -> Choice {
     let grid = proof.grid;
     if let Some((start, _)) = proof.start
         && outlook.may_fit(start)
@@ -85,28 +84,6 @@ fn first_look(proof: &Proof<'_>, outlook: &Outlook<'_>, goal: Goal) -> Choice {
         let smallest = grid.class_region(point).low;
         if *verdict == Finding::Ambiguous && proof.may_try(&smallest)? {
             return Ok(Some(smallest));
-        }
-    }
-    let is_worth_scouting = grid.class_count() <= FEW_CLASSES
-        && outlook.model.knows_bytes
-        && proof.start.is_none()
-        && proof.options.uses(Heuristic::Scouting);
-    let Some(best) = proof.bounds.best.as_ref().filter(|_| is_worth_scouting) else {
-        return Ok(None);
-    };
-    for mut class in 0..grid.class_count() {
-        let mut twin = best.point.clone();
-        for &dim in &grid.unordered {
-            let count = grid.axis(dim).count();
-            (twin[dim], class) = (class % count, class / count);
-        }
-        let any_open_point = || {
-            let any_size = up_to_size(grid, f64::INFINITY);
-            best_within(&proof.open(goal), &grid.class_region(&twin), &any_size)
-        };
-        let is_known = outlook.is_touched(&twin) || outlook.model.has_curve(grid, &twin);
-        if !is_known && proof.may_try(&twin)? && any_open_point()?.is_some() {
-            return Ok(Some(twin));
         }
     }
     Ok(None)

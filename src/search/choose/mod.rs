@@ -56,8 +56,6 @@ pub(super) fn suited_to(grid: &Grid, options: &Options) -> Box<dyn Chooser> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(test, derive(strum::EnumIter))]
 pub(crate) enum Heuristic {
-    /// Each class gets an early trial.
-    Scouting,
     /// The first peak sets the size of the second trial.
     FirstStride,
     /// Aims leave room for what the allocator reserves.

@@ -126,7 +126,7 @@ impl<'a> Outlook<'a> {
         known.unwrap_or_else(|| Bracket::new(self.grid, self.model, point))
     }
 
-    pub fn is_touched(&self, point: &Point) -> bool {
+    fn is_touched(&self, point: &Point) -> bool {
         self.brackets.contains_key(&self.grid.class(point))
     }
 

@@ -115,18 +115,14 @@ fn without_each_heuristic() {
     rows_without(&curves, Heuristic::iter());
 }
 
-/// The chooser was not tuned on these, and half of their switches make classes. They decide about
-/// the heuristics that show no gain on the first seeds.
+/// The chooser was not tuned on these. They decide about heuristics that show no gain on the first.
 #[test]
 #[ignore = "a benchmark"]
 fn on_other_seeds() {
-    use Heuristic::{Climbing, Flanking, Nearness, Scouting, TwoPhases};
+    use Heuristic::{Climbing, Flanking, Nearness, TwoPhases};
 
-    let mut curves = Vec::from_iter((SPACES..3 * SPACES).map(Curve::generated));
-    for curve in curves.iter_mut().step_by(2) {
-        curve.has_classes = true;
-    }
-    rows_without(&curves, [Scouting, Climbing, Flanking, TwoPhases, Nearness]);
+    let curves = Vec::from_iter((SPACES..3 * SPACES).map(Curve::generated));
+    rows_without(&curves, [Climbing, Flanking, TwoPhases, Nearness]);
 }
 
 fn rows_without(curves: &[Curve], heuristics: impl IntoIterator<Item = Heuristic>) {

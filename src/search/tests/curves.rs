@@ -88,8 +88,6 @@ pub struct Curve {
     /// The values of `k0`, `k1` and so on. With `has_switch`, the last is a boolean.
     pub knobs: Vec<Vec<f64>>,
     has_switch: bool,
-    /// The space does not say which way the switch moves memory, so it makes two classes.
-    pub has_classes: bool,
     /// The objective is the product of the numeric knobs, each plus its offset.
     offsets: Vec<f64>,
     phases: Vec<Phase>,
@@ -138,7 +136,6 @@ impl Curve {
             reports,
             knobs,
             has_switch,
-            has_classes: false,
             offsets,
             phases,
             block: 0.005 + 0.035 * random.f64(),
@@ -177,7 +174,6 @@ impl Curve {
             offsets: vec![0.0; knobs.len()],
             knobs,
             has_switch: false,
-            has_classes: false,
             phases: Vec::new(),
             block: 0.0,
             waste: 0.0,
@@ -218,7 +214,6 @@ impl Curve {
         for (at, values) in self.knobs.iter().enumerate() {
             let list = match at < self.offsets.len() {
                 true => format!("{:?}", Vec::from_iter(values.iter().map(|&v| v as u64))),
-                false if self.has_classes => "{ values = [false, true], memory = 'any' }".into(),
                 false => "[false, true]".into(),
             };
             text += &format!("k{at} = {list}\n");
