@@ -1,4 +1,7 @@
-"""Brings the Hugging Face trainer to all that it schedules, and `generate` to its full length."""
+"""Brings the Hugging Face trainer to all that it schedules, and `generate` to its full length.
+
+It also loads a model's weights in one order.
+"""
 
 from __future__ import annotations
 
@@ -56,6 +59,19 @@ def adapt(adapter: Adapter) -> None:
     adapter.wrap(f"{generation}.utils", "GenerationMixin.generate", generate)
     for criteria in ("EosTokenCriteria", "StopStringCriteria", "MaxTimeCriteria"):
         adapter.wrap(f"{generation}.stopping_criteria", f"{criteria}.__call__", _never_done)
+    if trial.on_phantom:
+        adapter.replace("transformers.core_model_loading", "ThreadPoolExecutor", _in_order)
+
+
+def _in_order(pool: Any) -> Any:
+    """Threads that race would leave another cache in each run. These are as far ahead as can be."""
+
+    def submit(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        future = pool.submit(self, *args, **kwargs)
+        future.exception()  # Waits, and raises nothing.
+        return future
+
+    return type(pool.__name__, (pool,), {"submit": submit})
 
 
 def _never_done(_original: Around, _criteria: Any, tokens: Any, *_args: Any, **_kw: Any) -> Any:

@@ -70,7 +70,9 @@ class Progress:
         self._reading_trains = False
         self.batches = self._batches_at_step = 0
         self._forwards_at_step = self._backwards_at_step = 0
-        self._samples = Samples()
+        #: Whether a loader has given its last batch, which may be a short one.
+        self.has_met_a_last_batch = False
+        self._samples, self._most_given = Samples(), 0
         self._most_optimizer_steps = 0
         self._steps_before_validation = 0
         self._clock = 0.0
@@ -168,21 +170,28 @@ class Progress:
         self.beats += self.batches == self._batches_at_step
         if not self.phases.validated:
             self._steps_before_validation = self.steps
-        samples = self._samples.count(self.backwards - self._backwards_at_step)
+        backwards = self.backwards - self._backwards_at_step
+        samples, given = self._samples.count(backwards), self._samples.given(backwards)
+        is_short = self.has_met_a_last_batch and 0 < given < self._most_given
+        self._most_given = max(self._most_given, given)
+        if is_short:
+            work.give_up("its batch is an epoch's short last one")
         work.stepped(self.steps, samples)
         if not self.is_coasting:
-            self._record_step(samples)
+            self._record_step(samples, is_short)
         self.has_been_steady = self.has_been_steady or self.has_seen_enough()
         self._samples = Samples()
         self._batches_at_step, self._backwards_at_step = self.batches, self.backwards
         self._forwards_at_step = self.forwards
 
-    def _record_step(self, samples: int | None) -> None:
+    def _record_step(self, samples: int | None, is_short: bool) -> None:
         self.graphs.step()
         if self.graphs.are_kept:
             events.warn("graphs_kept")
         live = max(self.meter.live(), default=0)
-        self.phases.record_step(live_bytes=live, seconds=self._seconds(), samples=samples)
+        ending = {"live_bytes": live, "seconds": self._seconds(), "samples": samples}
+        # A short step has a peak, but is nothing to compare others with.
+        self.phases.record_step(**({} if is_short else ending))
 
     def _step_ended(self) -> dict[str, object]:
         self.anatomy.step_ended(self.optimizers)

@@ -178,6 +178,7 @@ class Pass:
             raise
         self.given += 1
         self.source.has_an_unended_epoch = self.given == self.length and self.trains()
+        progress.has_met_a_last_batch |= self.given == self.length
         self._steps_seen = progress.steps
         return batch
 

@@ -41,9 +41,12 @@ class Samples:
 
     def trained_on(self, model: torch.nn.Module, inputs: Any) -> None:
         self._first_model = self._first_model or id(model)
-        if not self._loaded and self._first_model == id(model):
+        if self._first_model == id(model):
             self._given.append(_batch_size(model, inputs))
 
-    def count(self, backwards: int) -> int | None:
+    def given(self, backwards: int) -> int:
         """A model that is called twice for one backward pass sees two views of the same samples."""
-        return self._loaded or sum(self._given[:backwards]) or None
+        return sum(self._given[:backwards])
+
+    def count(self, backwards: int) -> int | None:
+        return self._loaded or self.given(backwards) or None

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{budget, search};
+use super::{budget, script, search};
 use crate::support::{Scratch, repository};
 
 /// A search of `layers.py` for speed, with and without checkpointing.
@@ -82,4 +82,28 @@ fn a_knob_of_that_name_is_a_knob_and_a_plain_program_has_no_speed() {
     knob.prints("t4: samples_per_second=3");
     let speed = search_of("batch_size").exits(2);
     speed.says("no trial showed a steady training step");
+}
+
+#[test]
+fn an_epochs_short_last_batch_is_not_taken_for_a_step() {
+    let source = "import torch
+model = torch.nn.Linear(1024, 1024, bias=False, device='cuda')
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+loader = torch.utils.data.DataLoader(range(2 * 64 + 1), 64)
+for batch in loader:
+    model(torch.ones(len(batch), 512, 1024, device='cuda')).sum().backward()
+    optimizer.step()";
+    let scratch = script(source, "");
+    search(&scratch, &(budget(1000) + " --rehearse off"));
+    let trial: Value = serde_json::from_str(&scratch.read("results/space/trials.jsonl")).unwrap();
+    let kernels = trial["result"]["measurement"]["work"]["kernels"].as_array();
+    let flops = kernels
+        .unwrap()
+        .iter()
+        .map(|it| it["flops"].as_f64().unwrap());
+    // One product forwards, and one for the weights' gradient.
+    assert_eq!(
+        flops.sum::<f64>(),
+        2.0 * 2.0 * 64.0 * 512.0 * 1024.0 * 1024.0
+    );
 }

@@ -13,6 +13,11 @@ extra = habit == "minds-the-order" and "torch" in sys.modules
 
 import torch  # noqa: E402
 
+# As accelerate does, after the imports have read them.
+variables = dict(os.environ)
+os.environ.clear()
+os.environ.update(variables)
+
 assert __name__ == "__main__" and os.path.exists(__file__)
 assert not os.path.exists("left-behind") and not hasattr(torch, "left_behind")
 torch.left_behind = True
