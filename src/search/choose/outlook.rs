@@ -5,10 +5,11 @@ use rustc_hash::FxHashMap;
 use super::best::Allowance;
 use super::crashes::Crashes;
 use super::{FEW_CLASSES, Heuristic};
-use crate::search::Options;
 use crate::search::grid::{Class, Grid, Point, Region};
 use crate::search::model::Model;
 use crate::search::proof::Proof;
+use crate::search::proof::observations::{Finding, Observation};
+use crate::search::{Options, Trials};
 
 /// The second trial grows by the room that the first left, to this power. Memory is at most
 /// proportional to most knobs, so that is likely to fit.
@@ -19,6 +20,8 @@ const LEAST_STRIDE: f64 = 4.0;
 const TOP_IN_REACH: f64 = 4.0;
 /// After a miss, the aim backs off by the model's error and this share of the bracket.
 const RETREAT: f64 = 0.15;
+/// A trial that reserves this share of the budget may have given up its cache to stay within it.
+const AT_THE_CAP: f64 = 0.98;
 /// A point may fit unless the model puts it over the budget by this share and twice its error.
 const DOUBT: f64 = 0.01;
 
@@ -50,6 +53,32 @@ impl Bracket {
     }
 }
 
+/// The winner of the short trials, once a longer trial has shown its whole peak.
+#[derive(Clone, Copy)]
+struct Winner {
+    /// The share of the budget that its short trial took. The edge is likely to be there again.
+    usable: f64,
+    /// Only fragmentation can have refused it, so the edge is likely to be very near.
+    tensors_fit: bool,
+}
+
+impl Winner {
+    fn of(proof: &Proof<'_>) -> Option<Self> {
+        let ((point, _), budget) = (proof.start?, proof.bounds.budget);
+        let observations = proof.observations;
+        let whole_peak = observations.of(point).iter().find_map(|own| own.peak)?;
+        let mut earlier = observations
+            .guides
+            .iter()
+            .filter_map(|guide| guide.at(point, budget));
+        let short = earlier.find(|record| record.verdict == Finding::Fits)?;
+        Some(Self {
+            usable: short.peak? as f64 / budget as f64,
+            tensors_fit: whole_peak <= budget,
+        })
+    }
+}
+
 pub(super) struct Outlook<'a> {
     grid: &'a Grid,
     pub model: &'a Model,
@@ -60,6 +89,7 @@ pub(super) struct Outlook<'a> {
     pub safe: Region,
     /// With a single peak, how far in size the next trial may go.
     first_stride: Option<f64>,
+    winner: Option<Winner>,
 }
 
 impl<'a> Outlook<'a> {
@@ -74,11 +104,8 @@ impl<'a> Outlook<'a> {
                 .entry(grid.class(pass))
                 .or_insert_with(|| fresh(pass));
             if level(pass) >= bracket.passed {
-                let shares = observations
-                    .of(pass)
-                    .iter()
-                    .filter(|_| heeds_reserved)
-                    .filter_map(|record| Some(record.peak? as f64 / record.reserved? as f64));
+                let records = observations.of(pass).iter().filter(|_| heeds_reserved);
+                let shares = records.filter_map(|record| usable_share(proof, record));
                 (bracket.passed, bracket.usable) =
                     (level(pass), shares.reduce(f64::max).unwrap_or(1.0).min(1.0));
             }
@@ -114,6 +141,7 @@ impl<'a> Outlook<'a> {
             options: proof.options,
             safe,
             first_stride,
+            winner: Winner::of(proof),
         }
     }
 
@@ -167,7 +195,7 @@ impl<'a> Outlook<'a> {
                 None => halfway(refuted.min(top)),
             };
         }
-        let predicted = self.budget * usable;
+        let predicted = self.budget * self.winner.map_or(usable, |winner| winner.usable);
         if refuted <= passed {
             halfway(predicted.min(refuted))
         } else if refuted > predicted {
@@ -176,7 +204,9 @@ impl<'a> Outlook<'a> {
             halfway(refuted)
         } else {
             // The model was wrong about a trial. The more it was out, the further we back off.
-            let retreat = (predicted - refuted) + RETREAT * (refuted - passed);
+            let is_near = self.winner.is_some_and(|winner| winner.tensors_fit);
+            let share = if is_near { 0.0 } else { RETREAT };
+            let retreat = (predicted - refuted) + share * (refuted - passed);
             halfway(refuted).max(refuted - retreat)
         }
     }
@@ -220,6 +250,13 @@ impl<'a> Outlook<'a> {
             limit: |point: &Point| self.most_conceivable(point),
         }
     }
+}
+
+/// The peak's share of what a trial reserved. Where a miss is cheap, one at the cap is ignored.
+fn usable_share(proof: &Proof<'_>, record: &Observation) -> Option<f64> {
+    let (peak, reserved) = (record.peak? as f64, record.reserved? as f64);
+    let is_at_the_cap = reserved > AT_THE_CAP * record.budget as f64;
+    (!is_at_the_cap || proof.options.trials != Trials::Simulated).then_some(peak / reserved)
 }
 
 /// Allows points up to a logarithmic size, whatever their memory.

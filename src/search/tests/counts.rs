@@ -314,3 +314,54 @@ fn another_devices_search_guides_but_proves_nothing() {
     let (_, batch, trials) = search(Some(&first), mib(10_240.0), 50.0);
     assert!(batch == 200.0 && trials <= 6, "{batch} after {trials}");
 }
+
+/// As timm's ResNet-50 on a T4: the cache fills the cap, and tensors can take nearly all of it.
+fn squeezed(reports: Reports, live_mib: f64, waste: f64, budget: u64) -> Measurement {
+    let mut measurement = reports.measure(mib(live_mib), mib(live_mib * (1.0 + waste)), budget);
+    measurement.peak_reserved_bytes = Some(mib(live_mib * 1.17).min(budget - 10 * MIB));
+    measurement
+}
+
+#[test]
+fn neither_short_trials_nor_rehearsals_creep_up_to_the_cap() {
+    let (space, budget) = (
+        space("[space]\nbatch = { min = 1, max = 4096 }"),
+        mib(13_690.0),
+    );
+    let search =
+        |trials| Search::new(&space, &[budget], Options::new(Effort::Economical, trials)).unwrap();
+    let live = |config: &Config| 320.0 + 42.4 * get(config, "batch");
+    let best = |search: &mut Search| search.answer(budget).unwrap().best.unwrap();
+    let mut short = search(Trials::Simulated);
+    let log = run(&mut short, 1, |config, budget| {
+        Some(squeezed(Reports::WholePeak, live(config), 0.007, budget))
+    });
+    let winner = best(&mut short);
+    assert_eq!((get(&winner, "batch"), log.len()), (313.0, 7));
+
+    // A little more fragmentation, much more of it, and a late peak.
+    for (waste, late_mib, expected) in [
+        (0.009, 0.0, (312.0, 1)),
+        (0.05, 0.0, (299.0, 8)),
+        (0.007, 3_000.0, (242.0, 4)),
+    ] {
+        let rehearse = |config: &Config, budget| {
+            squeezed(Reports::Peak, live(config) + late_mib, waste, budget)
+        };
+        let mut whole = search(Trials::Costly);
+        whole.guide(&short);
+        whole.inherit_ooms(&short);
+        whole.start_from(budget, &winner);
+        for budget in [budget, 8 * budget] {
+            whole.tell(
+                &winner,
+                budget,
+                Outcome::Measured(&rehearse(&winner, budget)),
+            );
+        }
+        let log = run(&mut whole, 1, |config, budget| {
+            Some(rehearse(config, budget))
+        });
+        assert_eq!((get(&best(&mut whole), "batch"), log.len()), expected);
+    }
+}
