@@ -73,11 +73,12 @@ def _stack(samples: list[Tensor], **options: Any) -> Any:
         return stack(samples)
     if any(not _is_plain(each) or _layout(each) != _layout(first) for each in samples):
         return stack(samples)
-    worker, like = get_worker_info(), stack(samples[:2])
-    form = _Form(
-        (len(samples), *first.shape), like.stride(), like.dtype, worker.num_workers if worker else 0
-    )
-    return _Blank(form) if worker else _make(form)
+    shape, worker = (len(samples), *first.shape), get_worker_info()
+    if worker:
+        contiguous = torch.empty(shape, device="meta").stride()
+        return _Blank(_Form(shape, contiguous, first.dtype, worker.num_workers))
+    # Here the samples' strides decide, so a batch may be channels-last.
+    return _make(_Form(shape, stack(samples[:2]).stride(), first.dtype, workers=0))
 
 
 def _is_plain(sample: Any) -> bool:

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 
 _CPU = torch.device("cpu")
+#: It is missing on a real card, where no copy comes here.
+_drop_copies = getattr(ctypes.CDLL(None), "autotune_drop_copies", bool)
 _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
@@ -30,6 +32,15 @@ def on_host(value: Any) -> Any:
         # The CPU cannot draw from a CUDA generator.
         return {key: on_host(item) for key, item in value.items() if key != "generator"}
     return _CPU if isinstance(value, torch.device) else value
+
+
+def without_copying(operation: Any, args: Any, kwargs: Any) -> Any:
+    """Runs a copy that only allocates. Its result on the card holds what was there before."""
+    _drop_copies(True)
+    try:
+        return operation(*args, **kwargs)
+    finally:
+        _drop_copies(False)
 
 
 def zero(tensor: torch.Tensor) -> None:

@@ -27,7 +27,7 @@ from ..speed.backward import watched
 from ..speed.work import work
 from ..weights import skipping
 from . import scratch
-from .host_view import on_host, zero
+from .host_view import on_host, without_copying, zero
 from .numbers import as_tensors
 from .operations import Kind, kind_of
 
@@ -47,6 +47,7 @@ _blank: set[int] = set()
 _invented: set[int] = set()
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
 _aten = torch.ops.aten
+_COPIES = {_aten._to_copy.default, _aten.clone.default}
 _ZEROS = {_aten.zeros.default, _aten.zeros_like.default, _aten.new_zeros.default}
 
 
@@ -156,7 +157,9 @@ def _compute(
 
 
 def _run(kind: Kind, operation: Any, args: Any, kwargs: Any, inputs: list[Tensor]) -> Any:
-    result = operation(*args, **kwargs)
+    # A new tensor on the card is computed or made blank below.
+    is_copy = operation in _COPIES and args[0].numel() > _SMALL_ACTIVATION
+    result = without_copying(operation, args, kwargs) if is_copy else operation(*args, **kwargs)
     outputs = _tensors(result)
     if not outputs or not any(tensor.is_cuda for tensor in inputs + outputs):
         return result

@@ -197,9 +197,14 @@ static bool is_zeros(const char *start, size_t bytes) {
     return !bytes || (!*start && !memcmp(start, start + 1, bytes - 1));
 }
 
+static __thread bool drops_copies;
+
+/* For a copy whose target the probe fills or blanks itself. Touching its pages would be slow. */
+API void autotune_drop_copies(bool drops) { drops_copies = drops; }
+
 /* Small copies keep their values where the probe asks for that, since it computes with them. */
 void copy_values(void *to, const void *from, size_t bytes) {
-    if (bytes > setting("AUTOTUNE_PHANTOM_VALUE_BYTES", 0)) return;
+    if (drops_copies || bytes > setting("AUTOTUNE_PHANTOM_VALUE_BYTES", 0)) return;
     /* A sharded model is many small copies of zeros, which must not come to take host RAM. */
     if (!is_zeros(from, bytes) || !is_zeros(to, bytes)) memmove(to, from, bytes);
 }
