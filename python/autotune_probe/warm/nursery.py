@@ -98,11 +98,8 @@ def main() -> None:
         del sys.path[0]
     child = Child(trial, recipe)
     script = recipe["start"]["argv"][0]
-    # Imports leave little garbage, and looking for it is a fifth of their time.
-    gc.disable()
     imports.preload(recipe["modules"], script, lambda fewer: _restart(recipe, fewer))
     child.note_imports()
-    gc.enable()
     gc.collect()
     connection, start, files = _serve(os.path.join(trial.folder, stub.SOCKET))
     with connection:
