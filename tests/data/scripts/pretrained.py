@@ -14,6 +14,17 @@ def resident_mib(model):
     return torch.cuda.memory_allocated() >> 20
 
 
+def order_in_memory():
+    """Transformers loads in several threads. If they raced, no trial would repeat another."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    model = AutoModelForCausalLM.from_pretrained(folder, device_map=0, dtype=torch.float32)
+    addresses = {name: weight.data_ptr() for name, weight in model.named_parameters()}
+    return tuple(sorted(addresses, key=addresses.get))
+
+
+assert len({order_in_memory() for _ in range(8)}) == 1
+gc.collect()
 in_4_bits = BitsAndBytesConfig(load_in_4bit=True)
 quantised = resident_mib(
     AutoModelForCausalLM.from_pretrained(folder, quantization_config=in_4_bits, device_map=0)
