@@ -9,7 +9,8 @@ from autotune_probe.adapters import transformers
 @pytest.mark.parametrize("name", ["eval_strategy", "evaluation_strategy"])
 def test_a_short_trial_validates_under_either_name_of_the_setting(name):
     patches = {}
-    trial = Fields(progress=Fields(steps_left_out=0), course=Fields(rehearses=False))
+    progress, course = Fields(steps_left_out=0), Fields(rehearses=False)
+    trial = Fields(progress=progress, course=course, on_phantom=False)
     adapter = Fields(trial=trial, wrap=lambda _module, path, around: patches.update({path: around}))
     transformers.adapt(adapter)
     control = patches["DefaultFlowCallback.on_epoch_end"](
