@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import posix
+import sys
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -18,8 +19,8 @@ if TYPE_CHECKING:
     from .shorten.course import ShortTrial
     from .warm.recipe import Recipe
 
-#: Files are dated by a clock that can be this many seconds behind.
-_FILE_CLOCK_TICK = 0.011
+#: Linux's CLOCK_REALTIME_COARSE, which dates files and lags a tick or two.
+_FILE_CLOCK = 5 if sys.platform == "linux" else time.CLOCK_REALTIME
 
 
 def _namespace() -> str:
@@ -86,8 +87,10 @@ class Trial:
         """What is written from now on may hold the model's results, and is never kept."""
         if self.keeps_new_files:
             self.keeps_new_files = False
-            self.note("model-ran", str(time.time_ns()))
-            time.sleep(_FILE_CLOCK_TICK)
+            now = time.time_ns()
+            self.note("model-ran", str(now))
+            while time.clock_gettime_ns(_FILE_CLOCK) <= now <= time.time_ns():
+                time.sleep(0.0005)
 
     def note(self, name: str, line: str) -> None:
         """Appends to a file that `src/script/sandbox/keep.rs` reads."""

@@ -10,7 +10,7 @@ use std::{env, fs, io, process};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::inputs::Watch;
+use super::inputs::{Watch, file_clock};
 use super::nursery::{self, Nursery, Recipe};
 use super::probe::Plans;
 use super::sandbox::{Isolation, Sandbox};
@@ -206,10 +206,10 @@ impl Launch {
         }
         let env = launch.environment(device, card, limits, scratch.path());
         let mut env = env.map_err(|error| error.to_string())?;
-        let mut watch = Watch::begin(self.probe, &self.directory, scratch.path(), &mut env)?;
-        if let Some(nursery) = &self.nursery {
+        let began = self.nursery().map_or_else(file_clock::mark, |it| it.began);
+        let watch = Watch::begin(began, self.probe, &self.directory, scratch.path(), &mut env)?;
+        if self.nursery.is_some() {
             env.push(("AUTOTUNE_WARM".into(), "1".into()));
-            watch.began = nursery.began;
         }
         let mut sandbox = launch.sandbox(&program, scratch.path(), &env)?;
         if let Some(sandbox) = &mut sandbox {

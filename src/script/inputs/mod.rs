@@ -3,6 +3,7 @@
 //! `watch` runs beside the trial and names its inputs. `stamp` runs in the study, outside the
 //! trial's view of the files, and digests them. `guess` adds what cannot be watched.
 
+pub(super) mod file_clock;
 mod guess;
 mod stamp;
 mod watch;

@@ -43,6 +43,7 @@ struct Uses {
 impl Watch {
     /// Adds to the command's `variables`, unless its space asks that nothing be injected.
     pub fn begin(
+        began: Timestamp,
         probe: Probe,
         directory: &Path,
         scratch: &Path,
@@ -61,7 +62,7 @@ impl Watch {
             ours.extend(folder.parent().map(PathBuf::from));
         }
         Ok(Self {
-            began: Timestamp::now(),
+            began,
             log,
             directory: directory.canonicalize().unwrap_or(directory.into()),
             ours,
