@@ -1,14 +1,16 @@
 """Leaves large batches of floats blank, where the script only moves them to the phantom GPU.
 
 Stacking them would be most of a trial's work, and the phantom drops their values anyway. A script
-that reads one on the host is run again, with real batches.
+that reads one on the host is run again, with real batches. PyTorch's own reads are caught as they
+happen, and any other by the pages that it has touched.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -25,9 +27,8 @@ from .plan import Plan
 #: The phantom keeps the values of a copy that has no more elements.
 _LARGE = 1 << 22
 
-_aten = torch.ops.aten
-#: The blank ones that are alive in this process.
-storages: set[int] = set()
+#: The pages of each blank storage that is alive in this process.
+storages: dict[int, range] = {}
 
 
 def install() -> None:
@@ -101,9 +102,23 @@ def _blank(new: Tensor) -> Tensor:
     _guard_raw_reads()
     storage = new.untyped_storage()
     pages.release(storage)
-    storages.add(storage._cdata)
-    weakref.finalize(storage, storages.discard, storage._cdata).atexit = False
+    storages[storage._cdata] = pages.whole_pages(storage)
+    weakref.finalize(storage, _forget, storage._cdata).atexit = False
     return new
+
+
+def _forget(storage: int) -> None:
+    _require_unread(storages.pop(storage))
+
+
+def _require_unread(blank: range) -> None:
+    if not pages.are_untouched(blank):
+        _run_again()
+
+
+def require_all_unread() -> None:
+    for blank in list(storages.values()):
+        _require_unread(blank)
 
 
 def _is_blank(tensor: Tensor) -> bool:
@@ -111,18 +126,26 @@ def _is_blank(tensor: Tensor) -> bool:
     return is_stored and tensor.untyped_storage()._cdata in storages
 
 
-def pinned(operation: Any, inputs: list[Tensor]) -> Tensor | None:
-    """The result of pinning a blank batch, which need not be copied."""
-    if operation is _aten._pin_memory.default and _is_blank(inputs[0]):
-        return _blank(torch.empty_like(inputs[0], pin_memory=True))
-    return None
+def _pin(original: Around, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if not _is_blank(tensor) or tensor.is_pinned():
+        return original(tensor, *args, **kwargs)
+    options: dict[str, Any] = {"dtype": tensor.dtype, "device": "cpu", "pin_memory": True}
+    return _blank(torch.empty_strided(tensor.shape, tensor.stride(), **options))
 
 
-def note_use(inputs: list[Tensor], *, drops_values: Callable[[Tensor], bool]) -> None:
-    """Returns only if an operation has no use for the values of its blank inputs."""
-    for batch in filter(_is_blank, inputs):
-        if batch.numel() <= _LARGE or not drops_values(batch):
-            _run_again()
+@contextlib.contextmanager
+def used(inputs: list[Tensor], *, drops_values: Callable[[Tensor], bool]) -> Iterator[None]:
+    """Lets an operation run only if it has no use for the values of its blank inputs."""
+    batches = list(filter(_is_blank, inputs))
+    if any(batch.numel() <= _LARGE or not drops_values(batch) for batch in batches):
+        _run_again()
+    moved = [storages[batch.untyped_storage()._cdata] for batch in batches]
+    for blank in moved:
+        _require_unread(blank)
+    yield
+    # A move that converts the batch reads it, which says nothing of the script.
+    for blank in moved:
+        pages.renew(blank)
 
 
 @functools.cache
@@ -142,6 +165,8 @@ def _guard_raw_reads() -> None:
     for name in ("numpy", "tolist", "data_ptr", "__dlpack__"):
         wrap(Tensor, name, of_tensor)
     wrap(torch.serialization, "location_tag", of_storage)
+    # A loader may pin a batch while no operation is watched.
+    wrap(Tensor, "pin_memory", _pin)
 
 
 def _run_again() -> None:

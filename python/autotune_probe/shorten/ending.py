@@ -18,7 +18,7 @@ from ..observe.progress import rank_count
 from ..patching import Around, is_ours, wrap
 from ..ranks import world
 from ..trial import Trial
-from . import frames
+from . import blank_batches, frames
 
 _SECONDS_FOR_OTHER_RANKS = 120
 
@@ -93,6 +93,7 @@ class Ending:
         events.emit("progress", figures)
 
     def _conclude(self, end: Any, *, interrupted: bool = False) -> None:
+        blank_batches.require_all_unread()
         progress = self._progress
         self._ended = True
         self.note_overdraft()
@@ -187,6 +188,7 @@ class Ending:
             self._conclude("finished")
 
     def _after_failure(self, error: BaseException, place: str) -> None:
+        blank_batches.require_all_unread()
         frames_and_lines = list(traceback.walk_tb(error.__traceback__))
         own = [each for each in frames_and_lines if frames.is_users(each[0].f_code.co_filename)]
         place = frames.place(own[-1][0].f_code.co_filename, own[-1][1]) if own else place

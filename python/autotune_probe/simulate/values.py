@@ -223,6 +223,26 @@ def _nonzero(tensor: Tensor) -> Any:
         return _read_values(_aten.nonzero.default, (tensor,), {}, tensor)
 
 
+def _answer(kind: Kind, operation: Any, args: Any, kwargs: Any, inputs: list[Tensor]) -> Any:
+    result = skipping.answer(operation, args, kwargs, inputs)
+    if result is not skipping.RUNS:
+        make_blank(_tensors(result))
+        return result
+    on_card = [tensor for tensor in inputs if tensor.is_cuda]
+    if on_card:
+        _refuse_other_layouts(inputs)
+        scratch.note(operation, on_card)
+        if kind is Kind.SKIPPED:
+            return None
+    if on_card and kind is Kind.READS_VALUES and "out" not in kwargs:
+        result = _read_values(operation, args, kwargs, on_card[0])
+    else:
+        result = _run(kind, operation, args, kwargs, inputs)
+    if work.is_on:
+        work.note(operation, args, kwargs, result)
+    return result
+
+
 class _Values(TorchDispatchMode):
     supports_higher_order_operators = True
 
@@ -254,29 +274,11 @@ class _Values(TorchDispatchMode):
                 key = torch._C.DispatchKey.CompositeImplicitAutograd
                 return operation._op_dk(key, *args, **kwargs)
         inputs = _tensors(args) + _tensors(list(kwargs.values()))
-        if blank_batches.storages:
-            if (pinned := blank_batches.pinned(operation, inputs)) is not None:
-                return pinned
-            blank_batches.note_use(
-                inputs, drops_values=partial(_drops_values, operation, args, kwargs)
-            )
-        result = skipping.answer(operation, args, kwargs, inputs)
-        if result is not skipping.RUNS:
-            make_blank(_tensors(result))
-            return result
-        on_card = [tensor for tensor in inputs if tensor.is_cuda]
-        if on_card:
-            _refuse_other_layouts(inputs)
-            scratch.note(operation, on_card)
-            if kind is Kind.SKIPPED:
-                return None
-        if on_card and kind is Kind.READS_VALUES and "out" not in kwargs:
-            result = _read_values(operation, args, kwargs, on_card[0])
-        else:
-            result = _run(kind, operation, args, kwargs, inputs)
-        if work.is_on:
-            work.note(operation, args, kwargs, result)
-        return result
+        if not blank_batches.storages:
+            return _answer(kind, operation, args, kwargs, inputs)
+        drops_values = partial(_drops_values, operation, args, kwargs)
+        with blank_batches.used(inputs, drops_values=drops_values):
+            return _answer(kind, operation, args, kwargs, inputs)
 
 
 _mode = _Values()

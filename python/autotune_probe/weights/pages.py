@@ -31,26 +31,34 @@ def release_freed() -> None:
     _libc.malloc_trim(0)
 
 
-def _whole_pages(storage: torch.UntypedStorage) -> range:
+def whole_pages(storage: torch.UntypedStorage) -> range:
     start, size = storage.data_ptr(), mmap.PAGESIZE
     return range(-(-start // size) * size, (start + storage.nbytes()) // size * size, size)
 
 
+def renew(pages: range) -> None:
+    access, flags = mmap.PROT_READ | mmap.PROT_WRITE, PRIVATE | mmap.MAP_ANONYMOUS | _FIXED
+    _libc.mmap(pages.start, pages.stop - pages.start, access, flags, -1, 0)
+
+
 def release(storage: torch.UntypedStorage) -> None:
     """For a new storage, which `malloc` may have made from pages that were in use."""
-    start, pages = storage.data_ptr(), _whole_pages(storage)
+    start, pages = storage.data_ptr(), whole_pages(storage)
     if not pages:
         ctypes.memset(start, 0, storage.nbytes())
     else:
-        access, flags = mmap.PROT_READ | mmap.PROT_WRITE, PRIVATE | mmap.MAP_ANONYMOUS | _FIXED
-        _libc.mmap(pages.start, pages.stop - pages.start, access, flags, -1, 0)
+        renew(pages)
         ctypes.memset(start, 0, pages.start - start)
         ctypes.memset(pages.stop, 0, start + storage.nbytes() - pages.stop)
 
 
-def are_unwritten(storage: torch.UntypedStorage) -> bool:
-    pages = _whole_pages(storage)
+def are_untouched(pages: range) -> bool:
+    """Linux maps a page when it is first read, just as when it is first written."""
     resident = ctypes.create_string_buffer(len(pages))
     failed = _libc.mincore(pages.start, len(pages) * pages.step, resident)
+    return not failed and not resident.raw.strip(b"\0")
+
+
+def are_unwritten(storage: torch.UntypedStorage) -> bool:
     # Memory that PyTorch did not allocate may be a file that has yet to be read.
-    return storage.resizable() and not failed and not resident.raw.strip(b"\0")
+    return storage.resizable() and are_untouched(whole_pages(storage))

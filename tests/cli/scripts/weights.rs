@@ -81,13 +81,14 @@ fn this_machine_running_short_is_no_verdict() {
 
 #[test]
 fn large_batches_are_blank_unless_the_script_reads_them_on_the_host() {
-    let uses = "['moves', 'computes', 'converts', 'moves-a-part', 'saves', 'collates']";
+    let uses = "['moves', 'moves-into-place', 'computes', 'converts', 'moves-a-part', 'saves',
+        'collates', 'peeks', 'peeks-and-keeps', 'peeks-and-moves']";
     let rest = format!("maximize = 'workers'\n[space]\nworkers = [0, 2]\nhabit = {uses}");
     let scratch = space("python {scripts}/large_batches.py {workers} {habit}", &rest);
     let options = budget(1000) + " --device dry --rehearse off --exhaustive";
     scratch.run(&format!("space.toml {options}")).exits(0);
     let journal = scratch.read("results/space/trials.jsonl");
-    assert_eq!(journal.lines().count(), 12);
+    assert_eq!(journal.lines().count(), 20);
     for line in journal.lines() {
         let trial: Value = serde_json::from_str(line).unwrap();
         let peak = mib(&trial["result"]["measurement"]["peak_tensor_bytes"]);
