@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from ..weights.pages import whole_pages
+
 _CPU = torch.device("cpu")
 #: It is missing on a real card, where no copy comes here.
 _drop_copies = getattr(ctypes.CDLL(None), "autotune_drop_copies", bool)
@@ -48,11 +50,9 @@ def zero(tensor: torch.Tensor) -> None:
     storage = tensor.untyped_storage()
     start = storage.data_ptr()
     end = start + storage.nbytes()
-    first_page = -(-start // mmap.PAGESIZE) * mmap.PAGESIZE
-    last_page = end // mmap.PAGESIZE * mmap.PAGESIZE
-    if first_page < last_page:
-        _madvise(first_page, last_page - first_page, mmap.MADV_DONTNEED)
-        ctypes.memset(start, 0, first_page - start)
-        ctypes.memset(last_page, 0, end - last_page)
+    if pages := whole_pages(storage):
+        _madvise(pages.start, pages.stop - pages.start, mmap.MADV_DONTNEED)
+        ctypes.memset(start, 0, pages.start - start)
+        ctypes.memset(pages.stop, 0, end - pages.stop)
     elif start < end:
         ctypes.memset(start, 0, end - start)
