@@ -29,7 +29,8 @@ def peek_and_keep(images):
 def is_blank(images):
     middle = (images.untyped_storage().data_ptr() + images.nbytes // 2) & -mmap.PAGESIZE
     resident = ctypes.c_uint8()
-    ctypes.CDLL(None).mincore(ctypes.c_void_p(middle), ctypes.c_size_t(1), ctypes.byref(resident))
+    mincore = ctypes.CDLL(None).mincore
+    assert mincore(ctypes.c_void_p(middle), ctypes.c_size_t(1), ctypes.byref(resident)) == 0
     return not resident.value
 
 
