@@ -1,4 +1,7 @@
-//! What the sandbox adds to a trial, alone and beside a data folder of a million files.
+//! What isolation adds to a trial, alone and beside a data folder of a million files.
+//!
+//! The same script runs with the sandbox and without, in turns. A whole trial varies by more than
+//! the sandbox costs, so starting it is also measured alone.
 
 mod support;
 
@@ -8,11 +11,12 @@ use std::process::Command;
 
 const FOLDERS: usize = 1000;
 const FILES_IN_EACH: usize = 1000;
+const RUNS: usize = 9;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 fn main() {
     let folder = tempfile::tempdir().unwrap();
-    println!("CPU time, median; the target is under 5% of a trial");
+    println!("CPU time, the least of {RUNS}; the target is under 5% of a trial");
     compare(folder.path(), "alone");
     for class in 0..FOLDERS {
         let class = folder.path().join(format!("data/{class}"));
@@ -27,50 +31,49 @@ fn main() {
 fn compare(folder: &Path, place: &str) {
     let script =
         format!("'python', '{ROOT}/tests/data/scripts/resnet_step.py', '8', '224', 'true'");
-    let trial = seconds(folder, &format!("command = [{script}]"), 3);
-    // A whole trial varies by more than the sandbox costs, so each cost is also measured alone.
-    let works = [
+    let spaces = |command: &str| {
+        let unprobed = format!("command = [{command}]\nprobe = 'none'");
+        let with = |isolation| {
+            format!("{unprobed}\nisolate = true\nenv.AUTOTUNE_ISOLATION = '{isolation}'")
+        };
+        [unprobed.clone(), with("namespace"), with("landlock")]
+    };
+    let probed = ["namespace", "landlock"]
+        .map(|it| format!("command = [{script}]\nenv.AUTOTUNE_ISOLATION = '{it}'"));
+    let [trial, redirected] = least(folder, probed);
+    println!(
+        "{place}: a ResNet-50 trial takes {trial:.2} s, and {redirected:.2} s without namespaces"
+    );
+    for (work, command) in [
         ("starting", "'true'"),
         ("importing", "'python', '-c', 'import torch, torchvision'"),
         ("listing", "'sh', '-c', 'find . | wc -l'"),
-    ];
-    println!("{place}: a ResNet-50 trial takes {trial:.2} s");
-    for (work, command) in works {
-        let space = |isolate| format!("command = [{command}]\nprobe = 'none'\nisolate = {isolate}");
-        let [plain, isolated] = [false, true].map(|isolate| seconds(folder, &space(isolate), 5));
-        let share = (isolated - plain) / trial * 100.0;
-        println!("  {work:9} {plain:6.3} s, isolated {isolated:6.3} s: {share:+.1}% of the trial");
+    ] {
+        let [plain, isolated @ ..] = least(folder, spaces(command));
+        let [namespace, landlock] = isolated.map(|it| (it - plain) / trial * 100.0);
+        println!(
+            "  {work:9} {plain:6.3} s; namespaces add {namespace:+.1}% of the trial, Landlock {landlock:+.1}%"
+        );
     }
 }
 
-fn seconds(folder: &Path, space: &str, runs: usize) -> f64 {
-    fs::write(
-        folder.join("space.toml"),
-        format!("{space}\n[space]\nb = 1"),
-    )
-    .unwrap();
-    let mut check = Command::new(env!("CARGO_BIN_EXE_autotune"));
-    check.args([
-        "check",
-        "--verdict-only",
-        "space.toml",
-        "--gpu-mem=16G",
-        "--device=dry",
-        "--rehearse=off",
-    ]);
-    let mut times = Vec::from_iter((0..runs).map(|_| {
-        let before = children_cpu_seconds();
-        support::timed(check.current_dir(folder));
-        children_cpu_seconds() - before
-    }));
-    times.sort_by(f64::total_cmp);
-    times[runs / 2]
+/// In turns, so that a change in the machine's load falls on all.
+fn least<const COUNT: usize>(folder: &Path, spaces: [String; COUNT]) -> [f64; COUNT] {
+    let mut least = [f64::MAX; COUNT];
+    for _ in 0..RUNS {
+        for (least, space) in least.iter_mut().zip(&spaces) {
+            *least = least.min(seconds(folder, space));
+        }
+    }
+    least
 }
 
-fn children_cpu_seconds() -> f64 {
-    let stat = fs::read_to_string("/proc/self/stat").unwrap();
-    let (_, fields) = stat.rsplit_once(") ").unwrap();
-    let user_and_system = fields.split(' ').skip(13).take(2);
-    let ticks: f64 = user_and_system.map(|f| f.parse::<f64>().unwrap()).sum();
-    ticks / rustix::param::clock_ticks_per_second() as f64
+fn seconds(folder: &Path, space: &str) -> f64 {
+    fs::write(folder.join("space.toml"), format!("{space}\nspace.b = 1")).unwrap();
+    let mut check = Command::new(env!("CARGO_BIN_EXE_autotune"));
+    check.args(["check", "--verdict-only", "space.toml", "--gpu-mem=16G"]);
+    check.args(["--device=dry", "--rehearse=off"]);
+    let before = support::children_cpu_seconds();
+    support::timed(check.current_dir(folder));
+    support::children_cpu_seconds() - before
 }

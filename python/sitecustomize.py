@@ -17,6 +17,9 @@ def _run_the_one_we_hide() -> None:
 
 # An older Python on the way, such as a wrapper's, runs without the probe.
 if sys.hexversion >= 0x03090000 and "AUTOTUNE_PROBE_FOLDER" in os.environ:
+    from autotune_probe import inputs
+
+    inputs.watch_imports(inputs.Log(os.environ.get("AUTOTUNE_READS", "")))
     why_cold = None
     if "AUTOTUNE_WARM" in os.environ:
         from autotune_probe.warm import stub

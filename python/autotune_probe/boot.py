@@ -6,11 +6,13 @@ script does, so wrappers and helpers start as fast as ever.
 
 from __future__ import annotations
 
+from typing import Any
+
 from . import adapters, events, inputs, settings
-from .effects import commands
-from .files import patches
+from .effects import commands, connections
+from .files import bytecode, patches
 from .files.overlay import Overlay
-from .patching import when_imported
+from .patching import Around, when_imported, wrap
 from .ranks import launchers, world
 from .trial import Trial
 from .warm.recipe import Recipe, watch_changes
@@ -31,7 +33,9 @@ def begin(trial: Trial) -> None:
         trial.recipe = Recipe(trial)
     changed: list[str] = []
     watch_changes(lambda name, _value: changed.append(name))
-    inputs.install(trial.reads_log)
+    inputs.watch_variables(trial.reads)
+    if trial.bytecode:
+        bytecode.install(trial.bytecode)
     trial.cards.confine()
     trial.overlay = Overlay(trial)
     # A nursery leaves this to its forks, each of which is another trial.
@@ -39,6 +43,7 @@ def begin(trial: Trial) -> None:
         when_imported("torch", lambda _torch: attach_to_pytorch(trial))
     patches.install(trial)
     commands.install()
+    connections.install(trial.folder)
     launchers.install(trial)
     adapters.install(trial)
     if trial.lists_settings:
@@ -84,6 +89,8 @@ def attach_to_pytorch(trial: Trial) -> None:
     trial.hooks.follow_calls()
     if trial.on_phantom:
         phantom.install(trial)
+    else:
+        _end_preparation_at_a_result(trial)
     weights.install(trial)
     if torch.distributed.is_available():
         from .ranks import buckets, groups
@@ -94,3 +101,16 @@ def attach_to_pytorch(trial: Trial) -> None:
             groups.install()
     trial.hooks.follow_updates()
     loaders.install(trial)
+
+
+def _end_preparation_at_a_result(trial: Trial) -> None:
+    """A card's values are real, but a trial that found them stored would not measure that work."""
+    import torch
+
+    def to_host(original: Around, value: Any, *args: Any, **kwargs: Any) -> Any:
+        if value.is_cuda:
+            trial.worker.before_making_up()
+        return original(value, *args, **kwargs)
+
+    for owner in (torch.Tensor, torch.UntypedStorage):
+        wrap(owner, "cpu", to_host)

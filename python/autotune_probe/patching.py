@@ -65,6 +65,15 @@ def is_ours(file: str) -> bool:
     return file.startswith(os.path.dirname(__file__))
 
 
+def is_installed(file: str) -> bool:
+    return "-packages/" in file or file.startswith(os.path.dirname(os.__file__)) or is_ours(file)
+
+
+@functools.cache
+def is_users(file: str) -> bool:
+    return file.endswith(".py") and not is_installed(file)
+
+
 def when_imported(name: str, patch: Callable[[Any], None]) -> None:
     if name in sys.modules:
         patch(sys.modules[name])

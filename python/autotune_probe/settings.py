@@ -203,4 +203,4 @@ def install(trial: Trial) -> None:
     when_imported("hydra.core.utils", _follow_hydra)
     when_imported("ultralytics.cfg", _follow_ultralytics)
     # No script reads its command line later than this.
-    wrap(trial, "model_has_run", lambda _original: tell_and_leave([]))
+    wrap(trial, "model_is_called", lambda _original: tell_and_leave([]))

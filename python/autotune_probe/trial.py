@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 import os
-import posix
-import sys
-import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from .cards import Cards
+from .inputs import Log
+from .worker import Worker
 
 if TYPE_CHECKING:
     from .files.overlay import Overlay
@@ -18,9 +17,6 @@ if TYPE_CHECKING:
     from .observe.progress import Progress
     from .shorten.course import ShortTrial
     from .warm.recipe import Recipe
-
-#: Linux's CLOCK_REALTIME_COARSE, which dates files and lags a tick or two.
-_FILE_CLOCK = 5 if sys.platform == "linux" else time.CLOCK_REALTIME
 
 
 def _namespace() -> str:
@@ -34,6 +30,7 @@ class Trial:
     #: Set as the probe starts.
     overlay: Overlay
     recipe: Recipe | None = None
+    has_called_a_model = False
     #: Set once the script has imported PyTorch.
     progress: Progress
     course: ShortTrial
@@ -45,7 +42,10 @@ class Trial:
         #: Private to this trial, and removed after it.
         self.folder = variables["AUTOTUNE_PROBE_FOLDER"]
         #: Where what the script reads is noted.
-        self.reads_log = variables.get("AUTOTUNE_READS", "")
+        self.reads = Log(variables.get("AUTOTUNE_READS", ""))
+        self.worker = Worker(self.folder)
+        #: Where compiled modules are kept.
+        self.bytecode = variables.get("AUTOTUNE_BYTECODE", "")
         self.budget_bytes = int(variables["AUTOTUNE_BUDGET_BYTES"])
         self.on_phantom = "AUTOTUNE_PHANTOM_BYTES" in variables
         #: The real cards that it was given, if any.
@@ -70,7 +70,7 @@ class Trial:
         self.has_no_weights = "AUTOTUNE_NO_WEIGHTS" in variables
         #: Whether the space asks that weights on the host keep their values.
         self.keeps_host_weights = variables.get("AUTOTUNE_HOST_WEIGHTS") == "real"
-        #: Folders in which the script really writes: caches, and those that the space names.
+        #: Where the script really writes: autotune's own, and those that the space names.
         self.real_folders: list[str] = json.loads(variables.get("AUTOTUNE_REAL_FOLDERS", "[]"))
         #: Where the probe redirects writes, when the kernel does not.
         self.shadow = variables.get("AUTOTUNE_SHADOW") or os.path.join(self.folder, "files")
@@ -80,24 +80,10 @@ class Trial:
         if self.isolation == "namespace" and variables.get("AUTOTUNE_NAMESPACE") != _namespace():
             self.isolation = "none"
         self.files_are_protected = self.isolation != "none"
-        #: Until the model first runs.
-        self.keeps_new_files = True
 
-    def model_has_run(self) -> None:
-        """What is written from now on may hold the model's results, and is never kept."""
-        if self.keeps_new_files:
-            self.keeps_new_files = False
-            now = time.time_ns()
-            self.note("model-ran", str(now))
-            while time.clock_gettime_ns(_FILE_CLOCK) <= now <= time.time_ns():
-                time.sleep(0.0005)
-
-    def note(self, name: str, line: str) -> None:
-        """Appends to a file that `src/script/sandbox/keep.rs` reads."""
-        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-        file = posix.open(os.path.join(self.folder, name), flags, 0o600)
-        posix.write(file, os.fsencode(line) + b"\n")
-        posix.close(file)
+    def model_is_called(self) -> None:
+        self.has_called_a_model = True
+        self.worker.before_making_up()
 
     def subfolder(self, name: str) -> str:
         path = os.path.join(self.folder, name)

@@ -49,10 +49,7 @@ fn unknown(message: &str, catalog: &Catalog) -> Error {
 }
 
 fn from_command(line: &CommandLine) -> Result<String, Error> {
-    let mut question = Question::about(line);
-    if question.take_if(|it| it.lacks_isolation()).is_some() {
-        output::warn("the script is not asked for its options: this kernel cannot isolate it");
-    }
+    let question = Question::about(line);
     let interrupt = Interrupt::on_signals(Exit::Interrupted as i32).map_err(Error::failed)?;
     let mut draft = Draft::new(line, &drafting::settings(question, &interrupt)?);
     if !draft.has_batch() {
@@ -61,5 +58,5 @@ fn from_command(line: &CommandLine) -> Result<String, Error> {
     }
     draft.notes.iter().for_each(output::warn);
     draft.gpu_mem = vec!["11G".into()];
-    Ok(draft.to_string())
+    Ok(draft.to_share())
 }

@@ -1,6 +1,7 @@
 //! Arguments, commands, progress and terminal tables.
 
 mod check;
+mod clean;
 mod describe;
 mod drafting;
 mod error;
@@ -71,6 +72,9 @@ enum Command {
     Init(init::Args),
     /// List the cards that --gpu knows
     Gpus(gpus::Args),
+    /// Remove the data that trials have prepared, and what killed ones left
+    #[command(after_help = "Example:\n  autotune clean")]
+    Clean,
     /// Print shell completions
     #[command(after_help = "Example:\n  source <(autotune completions bash)")]
     Completions { shell: Shell },
@@ -155,6 +159,7 @@ fn dispatch(matches: &ArgMatches, catalog: &Catalog) -> Result<Exit, Error> {
         Some(Command::Report(args)) => report::run(args, catalog),
         Some(Command::Explain(args)) => explain::run(args, catalog),
         Some(Command::Init(args)) => init::run(args, catalog),
+        Some(Command::Clean) => clean::run(),
         Some(Command::Gpus(args)) => gpus::run(&args),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();

@@ -7,11 +7,10 @@ use std::path::{Path, PathBuf};
 use super::drafting::{self, NO_BATCH};
 use super::{Error, output};
 use crate::draft::{BATCH, CommandLine, Draft, Question};
-use crate::export::{command_line, counted, printable};
+use crate::export::{counted, printable, steps_to_run};
 use crate::record::Recommendation;
 use crate::record::json::{Commands, SameBatch};
 use crate::space::{Config, Space, Value, relative_path};
-use crate::store::{FileError, write_atomically};
 use crate::study::{self, Context, Found, Searched};
 
 /// Each smaller batch that is tried for the same effective batch costs a rehearsal.
@@ -62,25 +61,19 @@ impl OneLine {
                 return Ok(None);
             };
             Ok(Some(Commands {
-                command: self.command(config, &searched.folder)?,
-                same_effective_batch: self.same_batch(found, config, &searched.folder, context)?,
+                command: self.command(config)?,
+                same_effective_batch: self.same_batch(found, config, context)?,
             }))
         };
         searched.found.iter().map(of).collect()
     }
 
-    /// Also writes the config file that it names, if it has one.
-    fn command(&self, config: &Config, results: &Path) -> Result<String, Error> {
+    /// It starts by making the config file that it names, if it has one.
+    fn command(&self, config: &Config) -> Result<String, Error> {
         let steps = self.draft.accumulation().map(|knob| &config.0[knob]);
         let steps = steps.map_or(String::new(), |steps| format!("x{steps}"));
-        let folder = results.join(format!("configs/batch-{}{steps}", config.0[BATCH]));
-        let invocation = self.space.invocation(config, &folder)?;
-        let invocation = invocation.expect("a draft has a command");
-        for (path, contents) in &invocation.files {
-            fs::create_dir_all(&folder).map_err(FileError::on("create", &folder))?;
-            write_atomically(path, contents.as_bytes())?;
-        }
-        Ok(command_line(&invocation))
+        let label = format!("batch-{}{steps}", config.0[BATCH]);
+        Ok(steps_to_run(&self.space, config, &label)?.join(" && "))
     }
 
     /// The fewest steps that give the user's effective batch. Accumulating keeps the gradients
@@ -89,7 +82,6 @@ impl OneLine {
         &self,
         found: &Found,
         best: &Config,
-        results: &Path,
         context: &Context,
     ) -> Result<Option<SameBatch>, Error> {
         let count = |knob: &str| match best.0[knob] {
@@ -114,7 +106,7 @@ impl OneLine {
             // The search ran with the user's own steps.
             if steps == own_steps || fits(&space, found, context)? {
                 return Ok(Some(SameBatch {
-                    command: self.command(&space.default_config(), results)?,
+                    command: self.command(&space.default_config())?,
                     batch_size,
                     steps,
                 }));
@@ -177,7 +169,7 @@ fn save(draft: &mut Draft, path: &Path) -> Result<PathBuf, Error> {
     let folder = here.join(path).with_file_name("");
     let way = relative_path(&here, &folder);
     draft.directory = (way != Path::new(".")).then(|| way.display().to_string());
-    let text = draft.to_string();
+    let text = draft.to_share();
     if path.is_file() && fs::read(path).is_ok_and(|found| found == text.as_bytes()) {
         return Ok(path.into());
     }

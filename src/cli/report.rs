@@ -6,6 +6,7 @@ use super::export::{folders, no_results};
 use super::{Error, Exit, output};
 use crate::export::{printable, save};
 use crate::report::report;
+use crate::store::is_free_for_a_report;
 use crate::workload::Catalog;
 
 #[derive(clap::Args)]
@@ -33,9 +34,12 @@ pub fn run(args: Args, catalog: &Catalog) -> Result<Exit, Error> {
         return Err(no_results(&args.results));
     }
     let report = report(&args.results, &folders, catalog, &args.title);
-    let file = args
-        .output
-        .unwrap_or_else(|| args.results.join("report.html"));
+    let usual = args.results.join("report.html");
+    if args.output.is_none() && !is_free_for_a_report(&usual) {
+        let problem = format!("will not write {}: it is not autotune's", usual.display());
+        return Err(Error::bad_input(problem).hint("name another file with --output"));
+    }
+    let file = args.output.unwrap_or(usual);
     save(&file, |_| Ok(report.html))?;
     output::print(&file.display().to_string())?;
     if report.faults.is_empty() {

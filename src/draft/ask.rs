@@ -58,15 +58,11 @@ impl Question {
         Some(Self(launch.without_weights().listing_settings()))
     }
 
-    pub fn lacks_isolation(&self) -> bool {
-        self.0.lacks_isolation()
-    }
-
     /// Fails with the reason in words.
     pub fn ask(self, interrupt: &Interrupt) -> Result<Vec<Setting>, String> {
         let size: CardSize = CARD.parse().expect("it is a size");
         let job = Job {
-            work: Work::Command(self.0),
+            work: Work::Command(self.0.into()),
             config: Config::default(),
             limits: Limits {
                 budget_bytes: size.capacity_bytes,

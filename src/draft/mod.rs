@@ -7,7 +7,7 @@ mod text;
 
 pub use ask::{Question, Setting};
 
-use crate::space::{Value, is_notebook};
+use crate::space::{Secrets, Value, is_notebook};
 use names::{Role, Share, is_of_training_data};
 use sources::{Candidate, Form, Place};
 
@@ -69,7 +69,7 @@ fn assignment(word: &str) -> Option<(&str, &str)> {
 }
 
 /// Shown as a space file.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Draft {
     line: CommandLine,
     /// The batch comes first, once for each place that it has.
@@ -104,7 +104,7 @@ impl Draft {
         if let Some(batch) = batch {
             draft.take_batch(batch, &all);
         }
-        // A trial gets a copy of a config file, which is worth its risks only for the batch.
+        // Only the config file that holds the batch is changed for a trial.
         let copied = batch.and_then(Candidate::config_file);
         for each in &all {
             let same = all.iter().filter(|other| other.name == each.name);
@@ -148,6 +148,22 @@ impl Draft {
             ));
         }
         self.knobs.push(knob.clone());
+    }
+
+    /// Its text for a file, in which variables stand for the command's secrets.
+    pub fn to_share(&self) -> String {
+        let (mut shared, mut secrets) = (self.clone(), Secrets::default());
+        secrets.take_from_words(&mut shared.line.words);
+        for (name, value) in &mut shared.line.variables {
+            secrets.take_from(name, value);
+        }
+        let names = Vec::from_iter(secrets.names()).join(", ");
+        if !names.is_empty() {
+            (shared.notes).push(format!(
+                "secrets are left out, and come from these variables: {names}"
+            ));
+        }
+        shared.to_string()
     }
 
     pub fn has_batch(&self) -> bool {

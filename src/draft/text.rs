@@ -92,7 +92,7 @@ impl Draft {
         let path = quoted(split_path(&self.line.words[file]).1);
         writeln!(
             f,
-            "\n# Each trial gets a copy of this file, with these keys changed."
+            "\n# Each trial finds this file with these keys changed. Yours stays as it is."
         )?;
         writeln!(f, "[templates.{TEMPLATE}]\nfile = {path}")?;
         for knob in self.knobs.iter().filter(|it| it.config_file().is_some()) {

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::gpu::size::MIB;
 
+const PREFIX: &str = "running-";
 /// The file starts again at this size.
 const LONGEST: u64 = 16 * MIB;
 
@@ -19,9 +20,10 @@ pub(super) struct LiveLog {
 impl LiveLog {
     /// Its name is apart from those of other trials, and of other runs.
     pub fn inside(folder: &Path) -> Self {
+        remove_abandoned(folder);
         static MADE: AtomicUsize = AtomicUsize::new(0);
         let number = MADE.fetch_add(1, Ordering::Relaxed) + 1;
-        let path = folder.join(format!("running-{}-{number}.log", process::id()));
+        let path = folder.join(format!("{PREFIX}{}-{number}.log", process::id()));
         Self { path, file: None }
     }
 
@@ -32,10 +34,29 @@ impl LiveLog {
             Some(file) => file,
             none => {
                 self.path.parent().map(fs::create_dir_all).transpose()?;
-                none.insert(File::create(&self.path)?)
+                let file = none.insert(File::create(&self.path)?);
+                // The lock ends with this process, however that ends.
+                let _ = file.try_lock();
+                file
             }
         };
         file.write_all(text.as_bytes())
+    }
+}
+
+/// Those of a search that was killed.
+fn remove_abandoned(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let numbers = name
+            .to_str()
+            .and_then(|it| it.strip_prefix(PREFIX)?.strip_suffix(".log"));
+        if numbers.is_some_and(|it| it.split('-').all(|part| part.parse::<u64>().is_ok()))
+            && let Ok(file) = File::options().append(true).open(entry.path())
+            && file.try_lock().is_ok()
+        {
+            let _ = fs::remove_file(entry.path());
+        }
     }
 }
 

@@ -164,7 +164,9 @@ impl<'a> Pool<'a> {
             (self.on_start)(&task.job);
             let executor = Arc::clone(&self.executor);
             let (sender, interrupt) = (self.sender.clone(), self.interrupt.clone());
-            let mut log = self.live_logs.as_deref().map(LiveLog::inside);
+            let is_command = matches!(task.job.work, Work::Command(_));
+            let folder = self.live_logs.as_deref().filter(|_| is_command);
+            let mut log = folder.map(LiveLog::inside);
             thread::Builder::new().spawn(move || {
                 if let Some(doublings) = task.attempts_made.checked_sub(1) {
                     interrupt.pause(FIRST_PAUSE * (1 << doublings));

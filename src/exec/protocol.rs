@@ -4,6 +4,7 @@
 //! requote it. The driver then holds that input open, and its end tells the worker to stop.
 //! Replies are marked lines on standard output.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -22,16 +23,18 @@ const REPLY_MARK: &str = "autotune-reply: ";
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Work {
     Workload(String),
-    Command(Launch),
+    Command(Box<Launch>),
 }
 
 impl Work {
     pub fn of(space: &Space, config: &Config) -> Result<Self, SpaceError> {
         Ok(match &space.subject {
             Subject::Workload(name) => Self::Workload((*name).into()),
-            Subject::Command(_) => {
-                Self::Command(Launch::new(space, config)?.expect("it has a command"))
-            }
+            Subject::Command(_) => Self::Command(
+                Launch::new(space, config)?
+                    .expect("it has a command")
+                    .into(),
+            ),
         })
     }
 }
@@ -78,6 +81,8 @@ pub enum News {
     Printed(String),
     Doing(String),
     Learnt(Recipe),
+    /// Those of its nursery's modules that it asked for.
+    Imported(BTreeSet<String>),
     /// Why it could not be a warm trial.
     Cold(String),
 }
@@ -94,7 +99,7 @@ impl Job {
     pub fn with_launch(&self, change: impl FnOnce(&Launch) -> Launch) -> Self {
         let mut job = self.clone();
         if let Work::Command(launch) = &mut job.work {
-            *launch = change(launch);
+            **launch = change(launch);
         }
         job
     }

@@ -1,5 +1,4 @@
-//! Finds and signals the processes of a trial. Without Linux's `/proc` it finds none, and
-//! callers are left with the process group.
+//! Finds and signals the processes of a trial.
 
 use std::fs;
 use std::process::Command;
@@ -28,7 +27,6 @@ impl ProcessTree {
     /// hides them, and leads a session, which keeps the terminal's signals away.
     pub fn root_here() -> Self {
         let _ = rustix::process::setsid();
-        #[cfg(target_os = "linux")]
         let _ = rustix::process::set_child_subreaper(Some(getpid()));
         Self::under(getpid())
     }
@@ -90,7 +88,6 @@ impl ProcessTree {
 
 /// A last resort, for when the worker and its parent are killed together.
 pub fn signal_when_we_die(command: &mut Command, signal: Signal) {
-    #[cfg(target_os = "linux")]
     // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
     unsafe {
         let arm = move || {

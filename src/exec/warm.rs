@@ -3,6 +3,7 @@
 //! The first trial is cold, and leaves a recipe for a nursery. It is then run again warm, and
 //! only if every figure is the same do the others follow.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -26,8 +27,13 @@ pub struct Warming {
 enum State {
     Learning,
     Unproven(Box<(Job, TrialResult, Recipe)>),
-    /// With the job that starts a nursery, and those that no trial is using.
-    Warm(Box<Job>, Vec<Serving>),
+    Warm {
+        /// Starts a nursery.
+        starter: Box<Job>,
+        /// As [`Nursery::expects`](crate::script::Nursery).
+        expects: BTreeSet<String>,
+        idle: Vec<Serving>,
+    },
     Cold,
 }
 
@@ -50,7 +56,7 @@ impl Executor for Warming {
                 let (finished, why_cold) = self.fork(job, &serving, interrupt, tell)?;
                 if let Some(why) = why_cold {
                     self.stay_cold(why, tell);
-                } else if let State::Warm(_, idle) = &mut *self.state()
+                } else if let State::Warm { idle, .. } = &mut *self.state()
                     // Otherwise the nursery itself may be what failed.
                     && finished.report.has_verdict()
                 {
@@ -103,10 +109,12 @@ impl Warming {
     /// One that has been shown to be right, and that no other trial is using.
     fn nursery(&self, interrupt: &Interrupt, tell: Tell) -> OrCold<Option<Serving>> {
         let mut state = self.state();
-        let starter = match &mut *state {
+        let (starter, expects) = match &mut *state {
             State::Learning | State::Cold => return Ok(Ok(None)),
-            State::Warm(_, idle) if !idle.is_empty() => return Ok(Ok(idle.pop())),
-            State::Warm(starter, _) => starter.clone(),
+            State::Warm { idle, .. } if !idle.is_empty() => return Ok(Ok(idle.pop())),
+            State::Warm {
+                starter, expects, ..
+            } => (starter.clone(), expects.clone()),
             // Other trials wait for this, as they would otherwise import for as long.
             State::Unproven(first) => {
                 let (job, cold, recipe) = &**first;
@@ -115,20 +123,27 @@ impl Warming {
                     Ok(serving) => self.prove(serving, job, cold, interrupt)?,
                     Err(why) => Err(why),
                 };
-                *state = match proven {
-                    Ok(_) => State::Warm(starter.into(), Vec::new()),
+                *state = match &proven {
+                    Ok(serving) => State::Warm {
+                        starter: starter.into(),
+                        expects: serving.nursery.expects.clone(),
+                        idle: Vec::new(),
+                    },
                     Err(_) => State::Cold,
                 };
                 return Ok(proven.map(Some));
             }
         };
         drop(state);
-        Ok(start(&starter, interrupt, tell)?.map(Some))
+        Ok(start(&starter, interrupt, tell)?.map(|mut serving| {
+            serving.nursery.expects = expects;
+            Some(serving)
+        }))
     }
 
     fn prove(
         &self,
-        serving: Serving,
+        mut serving: Serving,
         job: &Job,
         cold: &TrialResult,
         interrupt: &Interrupt,
@@ -138,7 +153,14 @@ impl Warming {
             timeout: job.timeout.min(patience),
             ..job.clone()
         };
-        let (warm, why_cold) = self.fork(&job, &serving, interrupt, &mut drop)?;
+        let mut imported = BTreeSet::new();
+        let mut hear = |news| {
+            if let News::Imported(modules) = news {
+                imported = modules;
+            }
+        };
+        let (warm, why_cold) = self.fork(&job, &serving, interrupt, &mut hear)?;
+        serving.nursery.expects = imported;
         // A sampled figure, which differs between any two runs.
         let figures = |result: &TrialResult| Measurement {
             host: None,

@@ -19,7 +19,7 @@ pub use destination::{is_same_file, save};
 pub use error::Error;
 pub use markdown::markdown;
 pub use results::{Answer, Results};
-pub use shell::command_line;
+pub use shell::steps_to_run;
 pub use summary::Summary;
 pub use text::{counted, printable};
 

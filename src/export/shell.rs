@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::error::Error;
 use super::results::{Answer, Results};
-use crate::space::{Command, Invocation, Subject, Value};
+use crate::space::{
+    Command, Config, FileTemplate, Invocation, Part, Space, SpaceError, Spot, Subject, Value, parts,
+};
 use crate::store::relative_path;
 
 /// Leaves `--lr=0.1` and `0,1` bare, so that plain values also survive `$(autotune export ...)`.
@@ -77,28 +79,103 @@ pub(super) fn script(answer: &Answer, command: &Command) -> Result<String, Error
     Ok(steps.join(" &&\n") + "\n")
 }
 
-/// Writes the rendered config files, if the space has any, and then runs the command.
 fn command_steps(answer: &Answer) -> Result<Vec<String>, Error> {
-    let folder = PathBuf::from(format!("autotune-{}", answer.gpu_mem));
-    let invocation = answer.space()?.invocation(answer.config(), &folder)?;
+    Ok(steps_to_run(
+        answer.space()?,
+        answer.config(),
+        &answer.gpu_mem,
+    )?)
+}
+
+/// Writes the rendered config files, if the space has any, and then runs the command. `label` keeps
+/// those files apart from another answer's.
+pub fn steps_to_run(
+    space: &Space,
+    config: &Config,
+    label: &str,
+) -> Result<Vec<String>, SpaceError> {
+    let Subject::Command(command) = &space.subject else {
+        unreachable!("the space has a command");
+    };
+    let folder = PathBuf::from(format!("autotune-{label}"));
+    let place = |file: &FileTemplate| match file.own_path(command) {
+        Some(path) => beside(path, label),
+        None => file.copy_in(&folder),
+    };
+    let invocation = space.invocation_placing(config, place)?;
     let invocation = invocation.expect("the space has a command");
-    let mut steps = Vec::new();
-    if !invocation.files.is_empty() {
+    let (mut steps, mut secrets) = (Vec::new(), command.secrets.clone());
+    if command
+        .templates
+        .iter()
+        .any(|it| it.own_path(command).is_none())
+    {
         steps.push(format!("mkdir -p {}", quote_path(&folder)));
     }
-    for (path, contents) in &invocation.files {
-        steps.push(format!(
-            "printf %s {} > {}",
-            quote(contents),
-            quote_path(path)
-        ));
+    for (file, (copy, contents)) in command.templates.iter().zip(&invocation.files) {
+        let copy = quote_path(copy);
+        let write = |text: &str| format!("printf %s {} > {copy}", quote_with_secrets(text));
+        let mut contents = contents.clone();
+        secrets.take_from("", &mut contents);
+        let Some(own) = file.own_path(command) else {
+            steps.push(write(&contents));
+            continue;
+        };
+        // The copy keeps the file's mode, and an edit shows nothing else that the file holds.
+        steps.push(format!("cp -f -- {} {copy}", quote_path(own)));
+        let edits = file.edits(config).into_iter().rev();
+        let script = String::from_iter(edits.map(|(spot, new)| substitution(spot, &new)));
+        let bytes = std::fs::read(command.directory.join(own)).unwrap_or_default();
+        if bytes.contains(&0) {
+            // It is UTF-16, which `sed` cannot edit.
+            steps.push(write(&contents));
+        } else if !script.is_empty() {
+            steps.push(format!("sed -i{script} -- {copy}"));
+        }
     }
     steps.push(command_line(&invocation));
     Ok(steps)
 }
 
+/// `run.autotune-t4.json` for `run.json`, so that the script finds what lies beside it.
+fn beside(path: &Path, label: &str) -> PathBuf {
+    let mut name = path.file_stem().unwrap_or_default().to_owned();
+    name.push(format!(".autotune-{label}"));
+    name.extend(
+        path.extension()
+            .into_iter()
+            .flat_map(|it| [".".as_ref(), it]),
+    );
+    path.with_file_name(name)
+}
+
+/// As an option of `sed`.
+fn substitution(spot: &Spot, new: &str) -> String {
+    let escaped = |text: &str, special: &str| {
+        let escape = |c| special.contains(c).then_some('\\').into_iter().chain([c]);
+        String::from_iter([&spot.lead, text].concat().chars().flat_map(escape))
+    };
+    let (old, new) = (escaped(&spot.value, r"\/.*[^$"), escaped(new, "\\/&\n"));
+    let which = Some(spot.occurrence).filter(|&it| it > 1);
+    let which = which.map_or(String::new(), |it| it.to_string());
+    format!(
+        " -e {}",
+        quote(&format!("{}s/{old}/{new}/{which}", spot.line))
+    )
+}
+
+/// A secret comes from its variable, and the shell stops if that is not set.
+fn quote_with_secrets(word: &str) -> String {
+    let part = |part| match part {
+        Part::Text("") if !word.is_empty() => String::new(),
+        Part::Text(text) => quote(text),
+        Part::Variable(name) => format!("\"${{{name}:?}}\""),
+    };
+    parts(word).into_iter().map(part).collect()
+}
+
 /// What a user types to run it, once its files are written.
-pub fn command_line(invocation: &Invocation) -> String {
+fn command_line(invocation: &Invocation) -> String {
     let (mut argv, env) = (invocation.argv.clone(), &invocation.env);
     // Outside a trial a notebook needs a runner, and a file for its outputs.
     if let Some(position) = invocation.notebook_position() {
@@ -117,11 +194,11 @@ pub fn command_line(invocation: &Invocation) -> String {
     }
     words.extend(
         env.iter()
-            .map(|(name, value)| format!("{}={}", quote(name), quote(value))),
+            .map(|(name, value)| format!("{}={}", quote(name), quote_with_secrets(value))),
     );
     // A bare `a=b` in the program's place would be an assignment.
     words.extend(argv.first().map(|program| quote_strictly(program)));
-    words.extend(argv.iter().skip(1).map(|word| quote(word)));
+    words.extend(argv.iter().skip(1).map(|word| quote_with_secrets(word)));
     words.join(" ")
 }
 

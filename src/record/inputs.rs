@@ -1,7 +1,7 @@
 //! What a command's trial depended on.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use derive_more::Display;
 use jiff::Timestamp;
@@ -29,9 +29,37 @@ pub enum Input {
     /// Whether there is such a file.
     #[display("{}", _0.display())]
     Presence(PathBuf),
+    /// A file's size and date, or where a link leads.
+    #[display("{}", _0.display())]
+    Status(PathBuf),
+    /// The size and date of every file of one type in a folder, written as `data/*.jpg`.
+    #[display("{}", _0.display())]
+    Crowd(PathBuf),
     /// Where a search of `PATH` leads.
     Program(String),
     Variable(String),
+    /// Every variable, for a script that went through them all.
+    #[display("the environment")]
+    Environment,
+    /// Stands for what a trial read when watching had failed. It is never the same again.
+    #[display("what could not be watched")]
+    Unwatched,
+}
+
+impl Input {
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::File(path)
+            | Self::Bulk(path)
+            | Self::Tree(path)
+            | Self::Packages(path)
+            | Self::Listing(path)
+            | Self::Presence(path)
+            | Self::Status(path)
+            | Self::Crowd(path) => Some(path),
+            Self::Program(_) | Self::Variable(_) | Self::Environment | Self::Unwatched => None,
+        }
+    }
 }
 
 /// What one trial was seen to read.
@@ -39,8 +67,8 @@ pub enum Input {
 pub struct Reads {
     /// By the clock of the trial's host.
     pub began: Timestamp,
-    /// `None` if it could not be watched.
+    /// `None` if its space asks that nothing be injected.
     pub inputs: Option<BTreeSet<Input>>,
-    /// The files among them that it went on to write.
-    pub rewritten: BTreeSet<PathBuf>,
+    /// The outermost paths that it wrote. Few of them are real, such as its downloads.
+    pub written: BTreeSet<PathBuf>,
 }

@@ -220,10 +220,15 @@ pub enum Warning {
 
     // From how a trial ended, or from several trials.
     #[display(
-        "neither user namespaces nor Landlock are available, so only Python's own writes are held \
-         back; a shell command or native code in a trial can change your files. Work on a copy"
+        "AUTOTUNE_ISOLATION is none, so only Python's own writes are held back; a shell command or \
+         native code in a trial can change your files. Work on a copy"
     )]
     NotIsolated,
+    #[display(
+        "autotune refused to connect the script to {peers}; if training needs that, and a trial can do no \
+         harm there, name it in AUTOTUNE_ALLOW"
+    )]
+    ConnectionRefused { peers: String },
     #[display(
         "the program exited with 0, which counts as a fit, but its output has an out-of-memory \
          error; if it skips such batches, make it fail instead"

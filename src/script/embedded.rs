@@ -4,17 +4,15 @@
 //! with the binary's copy before use. Folders are named by content and files appear by renaming,
 //! so parallel trials and different builds do not disturb each other.
 
-use std::env;
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-#[cfg(target_os = "linux")]
-use rustix::fs::{StatVfsMountFlags, statvfs};
-use rustix::process::geteuid;
 use tempfile::NamedTempFile;
+
+use super::cache::{self, create_private};
 
 /// A relative path and its contents.
 pub(super) type File<'a> = (&'a str, &'a [u8]);
@@ -38,15 +36,12 @@ pub(super) fn unpack(files: &[File]) -> Result<PathBuf, Error> {
     }
     let name = &hasher.finalize().to_hex()[..16];
 
-    let mut refusals = Vec::new();
-    for root in roots() {
+    let unpack = |root: &Path| {
         let folder = root.join(name);
-        match claim(&root).and_then(|()| files.iter().try_for_each(|file| place(&folder, file))) {
-            Ok(()) => return Ok(folder),
-            Err(error) => refusals.push(format!("{}: {error}", root.display())),
-        }
-    }
-    Err(Error::Unpack(refusals.join("; ")))
+        files.iter().try_for_each(|file| place(&folder, file))?;
+        Ok(folder)
+    };
+    cache::use_part("embedded", unpack).map_err(|error| Error::Unpack(error.to_string()))
 }
 
 /// Puts `entry` first in a search path.
@@ -57,39 +52,6 @@ pub(super) fn prepended(name: &str, entry: &Path, inherited: Inherited) -> (OsSt
         value.push(rest);
     }
     (name.into(), value)
-}
-
-fn roots() -> impl Iterator<Item = PathBuf> {
-    let cache = env::var_os("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute())
-        .or_else(|| Some(env::home_dir()?.join(".cache")));
-    let private = format!("autotune-{}", geteuid().as_raw());
-    let temporary = [env::temp_dir(), "/tmp".into()].map(|folder| folder.join(&private));
-    let cache = cache.map(|folder| folder.join("autotune/embedded"));
-    cache.into_iter().chain(temporary)
-}
-
-fn claim(root: &Path) -> io::Result<()> {
-    let refuse = |reason| Err(io::Error::other(reason));
-    // LD_PRELOAD and PYTHONPATH split their values at these, and have no quoting.
-    if root.is_relative() || root.to_string_lossy().contains([' ', ':']) {
-        return refuse("the path is relative, or holds a space or a colon");
-    }
-    create_private(root)?;
-    let found = fs::symlink_metadata(root)?;
-    if !found.is_dir() || found.uid() != geteuid().as_raw() || found.mode() & 0o022 != 0 {
-        return refuse("other users can write to it");
-    }
-    #[cfg(target_os = "linux")]
-    if statvfs(root)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
-        return refuse("it is mounted noexec");
-    }
-    Ok(())
-}
-
-fn create_private(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
 fn place(folder: &Path, (name, contents): &File) -> io::Result<()> {

@@ -2,23 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fs, io, process};
+use std::{env, io};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
 
-use super::inputs::{Watch, file_clock};
 use super::nursery::{self, Nursery, Recipe};
-use super::probe::Plans;
-use super::sandbox::{Isolation, Sandbox};
+use super::prepared::{Claim, Shelf};
+use super::sandbox::{Isolation, Occupant, Sandbox};
 use super::scratch::Scratch;
-use super::verdict::{CommandEnding, Judge};
-use super::{embedded, phantom, probe, ranks};
+use super::{cache, embedded, phantom, probe, ranks};
 use crate::gpu::local::{LocalCard, VISIBLE_DEVICES};
-use crate::record::{Device, TrialResult, Warning};
+use crate::record::Device;
 use crate::space::{Config, Probe, Space, SpaceError, Subject};
 use crate::workload::Limits;
 
@@ -27,6 +24,8 @@ const SCRATCH: &str = "\0scratch\0";
 
 const NOTEBOOK_RUNNER: [&str; 2] = ["-m", "autotune_probe.notebook"];
 const NURSERY: &str = "AUTOTUNE_NURSERY";
+const LISTING: &str = "AUTOTUNE_LIST_SETTINGS";
+const CARDS: &str = "AUTOTUNE_CARDS";
 const REHEARSAL: &str = "AUTOTUNE_REHEARSAL_SECONDS";
 
 /// A command with one configuration filled in. It can travel to another host.
@@ -34,10 +33,18 @@ const REHEARSAL: &str = "AUTOTUNE_REHEARSAL_SECONDS";
 pub struct Launch {
     pub(super) argv: Vec<String>,
     pub(super) env: BTreeMap<String, String>,
-    files: Vec<(PathBuf, String)>,
+    /// Rendered configs. One that is not in the scratch folder is shown at that path by the sandbox.
+    pub(super) files: Vec<(PathBuf, String)>,
     pub(super) directory: PathBuf,
     pub(super) probe: Probe,
     is_isolated: bool,
+    /// What the space lists in `inputs`.
+    pub(super) declared_inputs: Vec<PathBuf>,
+    pub(super) claim: Claim,
+    /// The command with every searched knob at another value, where there are several.
+    contrast: Option<Box<Launch>>,
+    /// Texts that must stay out of logs and results.
+    pub(super) secrets: Vec<String>,
     /// Settings for the probe, beside the space's own variables.
     orders: BTreeMap<String, String>,
     nursery: Option<Nursery>,
@@ -45,24 +52,24 @@ pub struct Launch {
     pub nodes: u32,
 }
 
-/// A trial that is ready to start. Keep it until every process of the trial is gone.
-pub struct Prepared {
-    launch: Launch,
-    program: PathBuf,
-    env: Vec<(OsString, OsString)>,
-    limits: Limits,
-    sandbox: Option<Sandbox>,
-    watch: Watch,
-    scratch: Scratch,
-}
-
 impl Launch {
     /// `None` when the space names a workload.
     pub fn new(space: &Space, config: &Config) -> Result<Option<Self>, SpaceError> {
-        let invocation = space.invocation(config, Path::new(SCRATCH))?;
-        let (Subject::Command(command), Some(invocation)) = (&space.subject, invocation) else {
+        let Subject::Command(command) = &space.subject else {
             return Ok(None);
         };
+        let copies = Path::new(SCRATCH);
+        let invocation = space.invocation_placing(config, |file| {
+            let own = file
+                .own_path(command)
+                .filter(|_| command.probe != Probe::None);
+            own.map_or_else(|| file.copy_in(copies), PathBuf::from)
+        })?;
+        let invocation = invocation.expect("it has a command");
+        let invocation = invocation.with_secrets(&command.secrets).map_err(|name| {
+            let message = format!("the command takes a secret from {name}, which is not set");
+            space.error(&message, format!("set it, as in `export {name}=...`"))
+        })?;
         let size = ranks::Size::of(&invocation, &command.directory, config);
         let notebook = invocation.notebook_position();
         let (mut argv, env) = (invocation.argv, BTreeMap::from_iter(invocation.env));
@@ -82,9 +89,46 @@ impl Launch {
             directory: command.directory.clone(),
             probe: command.probe,
             is_isolated: command.is_isolated(),
+            declared_inputs: command.inputs.clone(),
+            claim: Claim {
+                subject: command.identity(),
+                config: config.clone(),
+                since: None,
+            },
+            contrast: None,
+            secrets: command.secrets_to_scrub(),
             orders: BTreeMap::new(),
             nursery: None,
         }))
+    }
+
+    /// The same command, knowing how `contrast` would be started.
+    pub fn with_contrast(self, contrast: Option<Self>) -> Self {
+        let contrast = contrast.map(Box::new);
+        Self { contrast, ..self }
+    }
+
+    /// A dry run of the contrast, which shows whether what this one prepared depends on any knob.
+    pub fn contrast(&self) -> Option<Self> {
+        let mut contrast = *self.contrast.clone()?;
+        contrast.orders = self.orders.clone();
+        contrast.orders.remove(CARDS);
+        contrast.claim = Claim {
+            config: contrast.claim.config,
+            ..self.claim.clone()
+        };
+        Some(contrast)
+    }
+
+    /// The same command, which uses only data that was prepared `since` then.
+    pub fn afresh(&self, since: Option<Timestamp>) -> Self {
+        let mut launch = self.clone();
+        launch.claim.since = since;
+        launch
+    }
+
+    pub(super) fn rehearses(&self) -> bool {
+        self.orders.contains_key(REHEARSAL)
     }
 
     /// The same command, for a probe that follows it to its end. `clock` bounds the time for `work`.
@@ -108,7 +152,7 @@ impl Launch {
         let list =
             |entry: fn(&LocalCard) -> String| Vec::from_iter(cards.iter().map(entry)).join(",");
         let described = list(|card| format!("{}={}", card.uuid, card.free_bytes));
-        let mut launch = self.ordering("AUTOTUNE_CARDS", &described);
+        let mut launch = self.ordering(CARDS, &described);
         let uuids = list(|card| card.uuid.clone());
         launch.env.insert(VISIBLE_DEVICES.into(), uuids);
         launch
@@ -120,7 +164,9 @@ impl Launch {
 
     /// The same command, with Hugging Face models loaded from their configs alone.
     pub fn without_weights(&self) -> Self {
-        self.ordering("AUTOTUNE_NO_WEIGHTS", "1")
+        let mut launch = self.ordering("AUTOTUNE_NO_WEIGHTS", "1");
+        launch.claim.subject += " without weights";
+        launch
     }
 
     /// The same command, which on the phantom runs on to its whole peak after an OOM.
@@ -130,7 +176,7 @@ impl Launch {
 
     /// The same command, which only prints the settings that it takes, and stops.
     pub fn listing_settings(&self) -> Self {
-        self.ordering("AUTOTUNE_LIST_SETTINGS", "1")
+        self.ordering(LISTING, "1")
     }
 
     /// The same command, which also leaves a [`Recipe`].
@@ -165,16 +211,11 @@ impl Launch {
         self.orders.contains_key(NURSERY)
     }
 
-    fn new_scratch(&self) -> io::Result<Scratch> {
-        if let Some(nursery) = &self.nursery {
-            return Ok(Scratch::lent(&nursery.scratch, &[nursery::SOCKET]));
+    pub(super) fn new_scratch(&self) -> io::Result<Scratch> {
+        match &self.nursery {
+            Some(nursery) => Ok(Scratch::lent(&nursery.scratch, &[nursery::SOCKET])),
+            None => Scratch::new(&env::temp_dir()),
         }
-        let mut builder = tempfile::Builder::new();
-        // Whoever can reach its socket can run a script as this user.
-        if self.is_a_nursery() {
-            builder.permissions(fs::Permissions::from_mode(0o700));
-        }
-        Ok(Scratch::Own(builder.prefix("autotune-").tempdir()?))
     }
 
     pub(super) fn ordering(&self, name: &str, value: &str) -> Self {
@@ -183,85 +224,50 @@ impl Launch {
         launch
     }
 
-    /// Call this on the host that runs the trial.
-    pub fn prepare(
-        &self,
-        device: Device,
-        card: &phantom::PhantomCard,
-        limits: Limits,
-    ) -> Result<Prepared, String> {
-        if self.probe == Probe::Pytorch && device == Device::Cpu {
-            return Err("a PyTorch script's GPU memory cannot be read on the CPU; \
-                        use --device dry, which needs no GPU either"
-                .into());
-        }
-        let program = find_program(&self.argv[0], &self.directory, self.env.get("PATH"))?;
-        let scratch = self
-            .new_scratch()
-            .map_err(|error| format!("cannot make a scratch folder: {error}; set TMPDIR"))?;
-        let launch = self.placed_in(scratch.path());
-        for (path, contents) in &launch.files {
-            fs::write(path, contents)
-                .map_err(|error| format!("cannot write {}: {error}", path.display()))?;
-        }
-        let env = launch.environment(device, card, limits, scratch.path());
-        let mut env = env.map_err(|error| error.to_string())?;
-        let began = self.nursery().map_or_else(file_clock::mark, |it| it.began);
-        let watch = Watch::begin(began, self.probe, &self.directory, scratch.path(), &mut env)?;
-        if self.nursery.is_some() {
-            env.push(("AUTOTUNE_WARM".into(), "1".into()));
-        }
-        let mut sandbox = launch.sandbox(&program, scratch.path(), &env)?;
-        if let Some(sandbox) = &mut sandbox {
-            let sealed = sandbox.seal(env);
-            env = sealed.map_err(|error| format!("cannot write in TMPDIR: {error}"))?;
-        }
-        Ok(Prepared {
-            env,
-            sandbox,
-            watch,
-            launch,
-            program,
-            limits,
-            scratch,
-        })
+    /// The data that this command's trials have prepared, unless it is to have none. While another
+    /// trial may be preparing it, this calls `wait` until that says no.
+    pub fn shelf(&self, wait: &mut dyn FnMut() -> bool) -> Result<Option<Shelf>, String> {
+        let limit = cache::limit(&|name| self.inherited(name))?;
+        let is_a_trial = self.is_probed() && !self.orders.contains_key(LISTING);
+        let open = || Shelf::open(&self.claim, &self.directory, limit, wait).ok();
+        Ok((is_a_trial && limit > 0).then(open).flatten())
     }
 
-    /// Whether a trial on this host would have less protection than its space asks for.
-    pub fn lacks_isolation(&self) -> bool {
-        if Sandbox::is_assured(&|name| self.inherited(name)) {
-            return false;
+    /// Whether a trial on this host would run without the kernel's protection, as its user has
+    /// said it may. Fails if it would not run.
+    pub fn lacks_isolation(&self) -> Result<bool, String> {
+        if !self.is_isolated || Sandbox::is_assured(&|name| self.inherited(name)) {
+            return Ok(false);
         }
-        let scratch = TempDir::with_prefix("autotune-").ok();
-        let sandbox = scratch.and_then(|at| self.sandbox(Path::new(""), at.path(), &[]).ok()?);
-        sandbox.is_some_and(|sandbox| sandbox.isolation() == Isolation::None)
+        let Ok(scratch) = self.new_scratch() else {
+            return Ok(false);
+        };
+        let sandbox = self.sandbox(Path::new(""), scratch.path(), &[])?;
+        Ok(sandbox.is_some_and(|sandbox| sandbox.isolation() == Isolation::None))
     }
 
     /// It builds on `variables`, such as a `PATH` that leads to the phantom's `nvidia-smi`.
-    fn sandbox(
+    pub(super) fn sandbox(
         &self,
         program: &Path,
         scratch: &Path,
         variables: &[(OsString, OsString)],
     ) -> Result<Option<Sandbox>, String> {
-        let words = Vec::from_iter(self.argv.iter().chain(self.env.values()));
         let inherited = |name: &str| {
             let set = variables.iter().rfind(|(set, _)| set == name);
             set.map(|(_, value)| value.clone())
                 .or_else(|| self.inherited(name))
         };
-        let nursery = self.nursery().and_then(|it| it.enclosure.as_ref());
-        let new = || {
-            Sandbox::new(
-                program,
-                &self.directory,
-                &words,
-                scratch,
-                &inherited,
-                nursery,
-            )
+        let occupant = Occupant {
+            program,
+            directory: &self.directory,
+            words: self.argv.iter().chain(self.env.values()).collect(),
+            scratch,
+            inherited: &inherited,
+            is_a_nursery: self.is_a_nursery(),
+            forked_from: self.nursery().and_then(|it| it.enclosure.as_ref()),
         };
-        self.is_isolated.then(new).transpose()
+        (self.is_isolated.then(|| Sandbox::new(&occupant))).transpose()
     }
 
     /// The value that a variable would have without autotune's own.
@@ -270,7 +276,7 @@ impl Launch {
         declared.or_else(|| env::var_os(name))
     }
 
-    fn placed_in(&self, scratch: &Path) -> Self {
+    pub(super) fn placed_in(&self, scratch: &Path) -> Self {
         let place = |text: &str| text.replace(SCRATCH, &scratch.to_string_lossy());
         let mut placed = self.clone();
         for text in placed.argv.iter_mut().chain(placed.env.values_mut()) {
@@ -282,7 +288,7 @@ impl Launch {
         placed
     }
 
-    fn environment(
+    pub(super) fn environment(
         &self,
         device: Device,
         card: &phantom::PhantomCard,
@@ -302,6 +308,9 @@ impl Launch {
                 .iter()
                 .map(|(name, value)| (name.into(), value.into())),
         );
+        if self.nursery.is_some() {
+            variables.push(("AUTOTUNE_WARM".into(), "1".into()));
+        }
         if self.probe != Probe::None {
             variables.extend(probe::environment(scratch, &inherited)?);
             let host_limit = limits.host_bytes.unwrap_or(0).to_string();
@@ -320,70 +329,6 @@ impl Launch {
             variables.push(("CUDA_VISIBLE_DEVICES".into(), "".into()));
         }
         Ok(variables)
-    }
-}
-
-impl Prepared {
-    pub fn plans(&self) -> Plans {
-        Plans::of(probe::records(self.scratch.path()).unwrap_or_default())
-    }
-
-    pub fn doing(&self) -> Option<String> {
-        self.launch
-            .is_probed()
-            .then(|| probe::doing(self.scratch.path()))?
-    }
-
-    /// The nursery that `process` has become, once it is ready.
-    pub fn nursery(&self, process: i32) -> Option<Nursery> {
-        let scratch = self.scratch.path();
-        scratch.join(nursery::SOCKET).exists().then(|| Nursery {
-            process,
-            scratch: scratch.into(),
-            enclosure: self.sandbox.as_ref().map(|it| it.enclosure_of(process)),
-            began: self.watch.began,
-        })
-    }
-
-    pub fn command(&self) -> process::Command {
-        let mut command = match &self.sandbox {
-            Some(sandbox) => sandbox.command(&self.program),
-            None => process::Command::new(&self.program),
-        };
-        command
-            .args(&self.launch.argv[1..])
-            .envs(self.env.iter().cloned())
-            .current_dir(&self.launch.directory);
-        command
-    }
-
-    /// Also keeps what the trial downloaded.
-    pub fn interpret(&self, ending: CommandEnding) -> TrialResult {
-        let succeeded = ending.status.success();
-        let mut report = self.judge(ending);
-        if let Some(sandbox) = &self.sandbox {
-            sandbox.keep_downloads(succeeded);
-            if sandbox.isolation() == Isolation::None {
-                report.measurement.warn(Warning::NotIsolated);
-            }
-        }
-        report
-    }
-
-    fn judge(&self, ending: CommandEnding) -> TrialResult {
-        match probe::records(self.scratch.path()) {
-            Ok(records) => Judge {
-                probe: self.launch.probe,
-                rehearses: self.launch.orders.contains_key(REHEARSAL),
-                on_phantom: phantom::is_in(&self.env),
-                limits: self.limits,
-                ending,
-                records,
-            }
-            .verdict()
-            .having_read(self.watch.reads()),
-            Err(error) => TrialResult::crash(format!("cannot read the probe's record: {error}")),
-        }
     }
 }
 

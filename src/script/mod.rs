@@ -2,13 +2,17 @@
 //! it, and what its ending means.
 
 mod anatomy;
+mod cache;
 mod embedded;
 mod inputs;
 mod launch;
 mod nursery;
 pub mod phantom;
+mod prepared;
 mod probe;
 pub mod ranks;
+mod requests;
+mod run;
 mod sandbox;
 mod scratch;
 mod verdict;
@@ -16,6 +20,8 @@ mod verdict;
 pub use inputs::{Guesses, Stamper, Stamps, is_environment};
 pub use launch::Launch;
 pub use nursery::{Nursery, Recipe};
+pub use prepared::{Offer, clean};
 pub use probe::{Cudnn, Plans};
+pub use run::{Attendance, Data, Run};
 pub use sandbox::{ENCLOSE_COMMAND, enclose};
 pub use verdict::{CommandEnding, shell_code};

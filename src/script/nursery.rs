@@ -1,6 +1,7 @@
 //! A nursery: a Python process that has imported a script's libraries, and forks for its trials.
 //! `python/autotune_probe/warm/` is the other side.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
@@ -28,4 +29,7 @@ pub struct Nursery {
     pub(super) enclosure: Option<Enclosure>,
     /// Its trials have read whatever it has since then.
     pub(super) began: Timestamp,
+    /// The modules that its first trial asked for. A trial that does not ask for one of them has it
+    /// all the same, and a cold one would not.
+    pub expects: BTreeSet<String>,
 }

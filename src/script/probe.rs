@@ -1,5 +1,6 @@
 //! The PyTorch probe: Python that starts inside the user's script, and the events that it writes.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -49,6 +50,8 @@ enum Event {
     Again(Plan),
     Worst(Plan),
     Recipe(Recipe),
+    /// As a nursery's fork, it has asked for one of the modules that were imported ahead of it.
+    Imported(String),
     /// Why it did its own imports, although there was a nursery.
     Cold(String),
     /// Why it stopped, as a nursery's fork, and must be run again cold.
@@ -115,6 +118,7 @@ pub struct Plans {
     /// `None` if no convolution ran.
     pub cudnn: Option<Cudnn>,
     pub recipe: Option<Recipe>,
+    pub imported: BTreeSet<String>,
     pub why_cold: Option<String>,
     pub must_run_cold: bool,
 }
@@ -139,6 +143,10 @@ impl Plans {
                 again: all.again.or(own.again),
                 worst: all.worst.or(own.worst),
                 recipe: all.recipe.or(own.recipe.filter(|_| used_gpu)),
+                imported: match used_gpu {
+                    true => &all.imported | &own.imported,
+                    false => all.imported,
+                },
                 why_cold: all.why_cold.or(why_cold),
                 must_run_cold: all.must_run_cold || own.must_run_cold,
             }
@@ -238,6 +246,7 @@ impl ProbeRecord {
                 Ok(Event::Again(plan)) => record.plans.again = Some(plan.to_string()),
                 Ok(Event::Worst(plan)) => record.plans.worst = Some(plan.to_string()),
                 Ok(Event::Recipe(recipe)) => record.plans.recipe = Some(recipe),
+                Ok(Event::Imported(module)) => _ = record.plans.imported.insert(module),
                 Ok(Event::Cold(why)) => record.plans.why_cold = Some(why),
                 Ok(Event::TooLate(why)) => {
                     (record.plans.why_cold, record.plans.must_run_cold) = (Some(why), true)

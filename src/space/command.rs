@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Expression;
+use super::secrets::{Part, Secrets, parts};
 use super::template::Template;
 
 /// How a command's memory is observed.
@@ -29,11 +30,56 @@ pub(crate) struct Command {
     pub templates: Vec<FileTemplate>,
     pub(super) arguments: Vec<Argument>,
     pub(super) env: Vec<(String, Template)>,
+    /// What the space's file held in the place of each `{env:NAME}`.
+    pub secrets: Secrets,
 }
 
 impl Command {
     pub fn is_isolated(&self) -> bool {
         self.isolate.unwrap_or(self.probe != Probe::None)
+    }
+
+    /// Changes with what a configuration runs, secrets included, so it is for this machine alone.
+    pub fn identity(&self) -> String {
+        let recipe = self.recipe();
+        let values = self.variables(&recipe).map(|(_, value)| value);
+        let whole = String::from_iter([recipe.clone()].into_iter().chain(values));
+        blake3::hash(whole.as_bytes()).to_hex()[..8].into()
+    }
+
+    /// Every secret that a trial is given.
+    pub fn secrets_to_scrub(&self) -> Vec<String> {
+        let mut all = self.secrets.clone();
+        for (name, mut value) in self.variables(&self.to_toml().to_string()) {
+            all.take_from(name, &mut value);
+        }
+        for file in &self.templates {
+            all.take_from("", &mut file.content.text.clone());
+        }
+        all.to_scrub()
+    }
+
+    fn variables<'a>(&self, text: &'a str) -> impl Iterator<Item = (&'a str, String)> {
+        parts(text).into_iter().filter_map(|part| match part {
+            Part::Variable(name) => Some((name, self.secrets.value(name)?)),
+            Part::Text(_) => None,
+        })
+    }
+
+    pub(super) fn take_out_secrets(&mut self) {
+        let texts = self
+            .arguments
+            .iter_mut()
+            .flat_map(|argument| match argument {
+                Argument::Always(template) => vec![template],
+                Argument::Either {
+                    then, otherwise, ..
+                } => then.iter_mut().chain(otherwise).collect(),
+            });
+        (self.secrets).take_from_words(texts.map(|template| &mut template.text));
+        for (name, value) in &mut self.env {
+            self.secrets.take_from(name, &mut value.text);
+        }
     }
 }
 
@@ -56,5 +102,19 @@ pub(crate) struct FileTemplate {
     pub path: PathBuf,
     /// The keys of an ordinary config file that change. Empty if the file has its own placeholders.
     pub(super) keys: Vec<(String, Template)>,
+    /// Where those keys' values are in the file, each after the position of its key.
+    pub(super) places: Vec<(usize, Spot)>,
     pub(super) content: Template,
+}
+
+/// A value on one line of a file.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Spot {
+    /// From 1.
+    pub line: usize,
+    /// What comes before it on that line, from the start of its key.
+    pub lead: String,
+    pub value: String,
+    /// How many times the lead and the value have stood on that line by now.
+    pub occurrence: usize,
 }

@@ -16,6 +16,7 @@ mod read_axes;
 mod read_command;
 mod render;
 mod scalar;
+mod secrets;
 mod speed;
 mod template;
 #[cfg(test)]
@@ -25,13 +26,14 @@ mod value;
 use std::path::PathBuf;
 
 pub(crate) use axis::Axis;
-pub(crate) use command::{Command, Probe};
+pub(crate) use command::{Command, FileTemplate, Probe, Spot};
 pub(crate) use error::SpaceError;
 pub(crate) use expr::{Expression, Interval};
 pub(crate) use invocation::{Invocation, is_notebook};
 pub use knob::{Knob, Trend};
 pub(crate) use knob::{KnobKind, Schema};
 pub(crate) use render::relative_path;
+pub(crate) use secrets::{Part, Secrets, parts};
 pub(crate) use template::literal;
 pub use value::{Config, Value};
 
@@ -95,6 +97,23 @@ impl Space {
             axes.map(|(at, axis)| (axis.name.clone(), axis.value(index(at))))
                 .collect(),
         )
+    }
+
+    /// An allowed configuration that differs from `config` in as many knobs as it can, if that is
+    /// more than one.
+    pub fn contrast(&self, config: &Config) -> Option<Config> {
+        let (mut contrast, mut changed) = (config.clone(), 0);
+        for axis in self.searched() {
+            let mut values = (0..axis.count().min(3)).map(|index| axis.value(index));
+            let other = values.find_map(|value| {
+                let mut other = contrast.clone();
+                let is_new = other.0.insert(axis.name.clone(), value.clone()) != Some(value);
+                (is_new && matches!(self.exclusion(&other), Ok(None))).then_some(other)
+            });
+            changed += usize::from(other.is_some());
+            contrast = other.unwrap_or(contrast);
+        }
+        (changed > 1).then_some(contrast)
     }
 
     /// Why the workload cannot run `config`, whatever the memory.

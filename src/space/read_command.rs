@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::command::{Argument, FileTemplate};
+use super::command::{Argument, FileTemplate, Spot};
 use super::config_file::{self, ConfigValue};
 use super::document::{Content, Entry, Fields, Node, SAVE_AS_UTF_8, read_text};
 use super::names::{fold, is_name, nearest, suggest};
 use super::read_axes::Knobs;
 use super::template::{Template, literal};
-use super::{Command, Expression, Probe, SpaceError};
+use super::{Command, Expression, Probe, Secrets, SpaceError};
 
 /// Keys that mean nothing beside `workload`.
 pub(super) const COMMAND_KEYS: &[&str] = &[
@@ -50,7 +50,7 @@ pub(super) fn read(
         .map(|input| input.text().map(PathBuf::from));
     let probe = fields.get("probe").map_or(Ok(Probe::Auto), read_probe)?;
     let isolate = fields.get("isolate").map(|node| read_isolate(node, probe));
-    Ok(Command {
+    let mut command = Command {
         probe,
         isolate: isolate.transpose()?,
         inputs: inputs.collect::<Result<_, _>>()?,
@@ -58,7 +58,10 @@ pub(super) fn read(
         templates,
         arguments,
         env,
-    })
+        secrets: Secrets::default(),
+    };
+    command.take_out_secrets();
+    Ok(command)
 }
 
 fn read_directory(node: Option<&Node>, space_path: &Path) -> Result<PathBuf, SpaceError> {
@@ -147,6 +150,7 @@ fn read_file_template(
         name: entry.key.clone(),
         path,
         keys: Vec::new(),
+        places: Vec::new(),
         content: Template { text },
     };
     if !keys.is_empty() {
@@ -182,6 +186,8 @@ fn place_keys(
         }
         let change = |old: &&ConfigValue| (old.place.start, (old.place.end, new.text.clone()));
         changes.extend(found.iter().map(change));
+        let place = |old: &&ConfigValue| (template.keys.len(), spot(text, old));
+        template.places.extend(found.iter().map(place));
         template.keys.push((key.key.clone(), new));
     }
     let (mut content, mut done) = (String::new(), 0);
@@ -191,6 +197,23 @@ fn place_keys(
     }
     template.content.text = content + &literal(&text[done..]);
     Ok(())
+}
+
+fn spot(text: &str, value: &ConfigValue) -> Spot {
+    let before = &text[..value.place.start];
+    let on_its_line = before.rsplit('\n').next().unwrap_or_default();
+    let key = value.key.rsplit('.').next().unwrap_or_default();
+    let lead = &on_its_line[on_its_line.rfind(key).unwrap_or(on_its_line.len())..];
+    let (so_far, both) = (
+        [on_its_line, &value.text].concat(),
+        [lead, &value.text].concat(),
+    );
+    Spot {
+        line: before.matches('\n').count() + 1,
+        lead: lead.into(),
+        value: value.text.clone(),
+        occurrence: so_far.matches(&both).count(),
+    }
 }
 
 struct Reader<'a> {

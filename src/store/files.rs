@@ -19,6 +19,8 @@ pub enum FileError {
     },
     #[error("cannot read {}: {reason}", path.display())]
     Unreadable { path: PathBuf, reason: String },
+    #[error("will not write {}: it is not autotune's", path.display())]
+    Foreign { path: PathBuf },
     #[error("interrupted while waiting for another run")]
     Interrupted,
 }
@@ -53,6 +55,7 @@ impl FileError {
                 _ => None,
             },
             Self::Unreadable { .. } => Some("restore the file, or delete it and search again"),
+            Self::Foreign { .. } => Some("name another folder with --out"),
             Self::Interrupted => None,
         }
     }

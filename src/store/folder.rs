@@ -7,7 +7,7 @@ use super::append_log::AppendLog;
 use super::files::{self, FileError};
 use super::naming::{folder_name, short_hash};
 use super::owner::Owner;
-use super::{Trial, freshness, journal, logs, stored, tables};
+use super::{Trial, freshness, journal, logs, ownership, stored, tables};
 use crate::gpu::size::CardSize;
 use crate::record::Recommendation;
 use crate::space::{Schema, Space};
@@ -43,6 +43,14 @@ impl Folder {
         let mut remarks = Vec::new();
         loop {
             let path = out.join(&name);
+            if !ownership::is_free_for_results(&path) {
+                remarks.push(format!(
+                    "{} holds other files, and is left alone",
+                    path.display()
+                ));
+                name += "--autotune";
+                continue;
+            }
             fs::create_dir_all(&path).map_err(FileError::on("create", &path))?;
             let mut journal = AppendLog::lock(&path.join(journal::FILE_NAME), wait)?;
             let owner = Owner::of(&path, space);

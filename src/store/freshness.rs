@@ -13,6 +13,12 @@ use crate::space::{Schema, Space, Subject};
 pub fn is_outdated(stamper: &mut Stamper, input: &Input, digest: &str) -> bool {
     match input {
         Input::Presence(_) | Input::Listing(_) | Input::Program(_) => false,
+        Input::Environment | Input::Unwatched => false,
+        Input::Status(_) => {
+            let now = stamper.digest(input);
+            let has_both = !Stamper::is_absent(&now) && !Stamper::is_absent(digest);
+            has_both && Stamper::portable(&now) != Stamper::portable(digest)
+        }
         Input::Variable(_) => {
             let now = stamper.digest(input);
             !Stamper::is_absent(&now) && now != digest
@@ -27,7 +33,7 @@ pub fn has_changed_inputs(folder: &Path, space: &Space, found: &Recommendation) 
     let Subject::Command(command) = &space.subject else {
         return false;
     };
-    let mut stamper = Stamper::new(&command.directory, folder.parent().unwrap_or(folder));
+    let mut stamper = Stamper::new(&command.directory, folder.parent());
     // A clone may lack files that are not committed, such as data.
     let differs = |(path, digest): (&String, &String)| {
         let now = stamper.digest(&Input::File(path.into()));

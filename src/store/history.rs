@@ -118,7 +118,11 @@ pub struct History {
 impl History {
     pub fn lock(out: &Path, wait: &mut dyn FnMut(&Path) -> bool) -> Result<Self, FileError> {
         fs::create_dir_all(out).map_err(FileError::on("create", out))?;
-        let mut append_log = AppendLog::lock(&out.join(FILE_NAME), wait)?;
+        let path = out.join(FILE_NAME);
+        if !super::ownership::is_free_for_records(&path) {
+            return Err(FileError::Foreign { path });
+        }
+        let mut append_log = AppendLog::lock(&path, wait)?;
         let contents = append_log.recover()?;
         Ok(Self {
             append_log,

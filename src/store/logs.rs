@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 
 use super::files::FileError;
+use super::ownership;
 
 pub(super) const FOLDER: &str = "logs";
 
@@ -16,16 +17,32 @@ pub fn logs_in(folder: &Path) -> PathBuf {
 /// Keeps a log under `folder`, and gives its path from there.
 pub(super) fn keep(folder: &Path, name: &str, log: &str) -> Result<String, FileError> {
     let relative = format!("{FOLDER}/{name}.log");
-    let path = folder.join(&relative);
-    let written = fs::create_dir_all(folder.join(FOLDER)).and_then(|()| fs::write(&path, log));
-    written.map_err(FileError::on("write", &path))?;
-    Ok(relative)
+    write(&folder.join(&relative), log).map(|()| relative)
 }
 
-/// A `check` has no folder of its own, so its log goes beside the spaces' folders.
+/// A `check` has no folder of its own, so its logs go beside the spaces' folders. A project may
+/// have its own `logs` there.
+pub fn check_logs_in(out: &Path) -> PathBuf {
+    let is_ours = |name: &String| {
+        let rest = name
+            .strip_prefix("check-")
+            .or(name.strip_prefix("running-"));
+        rest.is_some_and(|it| it.starts_with(|c: char| c.is_ascii_digit()) && it.ends_with(".log"))
+    };
+    let names = ownership::names_in(&logs_in(out));
+    match names.is_empty() || names.iter().any(is_ours) {
+        true => logs_in(out),
+        false => out.join(format!("{FOLDER}--autotune")),
+    }
+}
+
 pub fn keep_check_log(out: &Path, log: &str) -> Result<PathBuf, FileError> {
-    let name = Timestamp::now()
-        .strftime("check-%Y%m%dT%H%M%S%.6f")
-        .to_string();
-    Ok(out.join(keep(out, &name, log)?))
+    let name = Timestamp::now().strftime("check-%Y%m%dT%H%M%S%.6f.log");
+    let path = check_logs_in(out).join(name.to_string());
+    write(&path, log).map(|()| path)
+}
+
+fn write(path: &Path, log: &str) -> Result<(), FileError> {
+    let written = fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(path, log));
+    written.map_err(FileError::on("write", path))
 }

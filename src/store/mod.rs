@@ -14,6 +14,7 @@ mod journal;
 mod logs;
 mod naming;
 mod owner;
+mod ownership;
 mod stored;
 pub mod tables;
 
@@ -23,6 +24,7 @@ pub use folder::Folder;
 pub use freshness::{has_changed_inputs, is_outdated, searched_space};
 pub use history::sweeps;
 pub use journal::{Setup, Trial, trials};
-pub use logs::{keep_check_log, logs_in};
+pub use logs::{check_logs_in, keep_check_log, logs_in};
 pub use naming::{folder_name, relative_path, short_hash};
+pub use ownership::is_free_for_a_report;
 pub use stored::{is_size_label, recommendation_file, recommendations, space_folders};

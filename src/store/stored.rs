@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::append_log::Version;
 use super::files::{self, FileError};
 use super::owner::Owner;
-use super::tables;
+use super::{ownership, tables};
 use crate::gpu::size::{CardSize, parse_bytes};
 use crate::record::Recommendation;
 use crate::space::{Config, KnobKind, Schema, Space, Value};
 
 /// Not TOML, so that every `*.toml` of ours in the folder is a space that fits.
 const NO_FIT: &str = ".no-fit.json";
-const HEADER: &str =
+pub(super) const HEADER: &str =
     "# Written by autotune. It is a space with every knob fixed: `autotune check` runs it again.\n";
 
 /// What either kind of file holds. One in which nothing fits has no workload and no knobs.
@@ -36,7 +36,13 @@ pub fn recommendation_file(folder: &Path, gpu_mem: &str) -> PathBuf {
 
 /// The folders under `out` that hold recommendations, by name; or `out` itself, if it is one.
 pub fn space_folders(out: &Path) -> Result<Vec<PathBuf>, FileError> {
-    let holds_results = |folder: &PathBuf| folder.join(tables::BEST).is_file();
+    let holds_results = |folder: &PathBuf| {
+        let is_a_size = |name: &String| name.strip_suffix(".toml").is_some_and(is_size_label);
+        // A project may have a `best.csv` of its own, and ours may be damaged.
+        folder.join(tables::BEST).is_file()
+            && (ownership::is_free_for_results(folder)
+                || ownership::names_in(folder).iter().any(is_a_size))
+    };
     if holds_results(&out.into()) {
         return Ok(vec![out.into()]);
     }

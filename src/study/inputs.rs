@@ -64,7 +64,11 @@ impl<'a> Inputs<'a> {
     /// Stores what a trial read, and gives the names under which its record finds that.
     pub fn keep(&mut self, config: &Config, mut reads: Reads) -> Result<Vec<String>, Error> {
         let launch = Launch::new(self.space, config)?.expect("it has a command");
-        let inputs = (self.guesses).complete(self.command, &launch, reads.inputs.take());
+        let mut inputs = self.guesses.complete(&launch, reads.inputs.take());
+        // A script that walks its project comes by the results, which each trial changes.
+        let results = self.folder.canonicalize().unwrap_or(self.folder.clone());
+        let is_a_result = |path: &Path| self.command.directory.join(path).starts_with(&results);
+        inputs.retain(|input| !input.path().is_some_and(is_a_result));
         let stamps = self.stamper.of_trial(inputs, &reads);
         Ok(store::inputs::keep(&self.folder, stamps)?)
     }
@@ -152,7 +156,7 @@ pub fn keep_grounds(study: &Study, found: &[Found]) -> Result<(), Error> {
 }
 
 fn stamper(command: &Command, folder: &Path) -> Stamper {
-    Stamper::new(&command.directory, folder.parent().unwrap_or(folder))
+    Stamper::new(&command.directory, folder.parent())
 }
 
 /// Refuses a space whose `inputs` name something that is not there.

@@ -33,7 +33,6 @@ use crate::gpu::size::{CardSize, DEFAULT_HEADROOM, Reserve};
 use crate::record::TrialResult;
 use crate::script::ranks;
 use crate::space::{Config, Schema, Space, Subject, Value};
-use crate::store;
 
 /// What `--device` asks for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -115,14 +114,14 @@ impl Context<'_> {
     }
 
     /// Passes on what the pool's trials tell, and keeps their logs so far in `folder`.
-    fn listening<'p>(&'p self, mut pool: Pool<'p>, folder: &Path) -> Pool<'p> {
-        pool.live_logs = Some(store::logs_in(folder));
+    fn listening<'p>(&'p self, mut pool: Pool<'p>, folder: PathBuf) -> Pool<'p> {
+        pool.live_logs = Some(folder);
         pool.on_news = Box::new(|news| match news {
             News::Doing(doing) => self.observer.trial_is(&doing),
             News::Cold(why) => self.observer.note(&format!(
                 "each trial imports the script's libraries anew, which is slower, because {why}"
             )),
-            News::Printed(_) | News::Learnt(_) => {}
+            News::Printed(_) | News::Learnt(_) | News::Imported(_) => {}
         });
         pool
     }

@@ -14,7 +14,7 @@ use crate::exec::{Attempt, Job, Pool, Warming};
 use crate::record::{OomKind, Outcome, TrialResult};
 use crate::search::{self, Search};
 use crate::space::{Axis, Config, Space, Subject, Value};
-use crate::store::{Folder, Setup, Trial, Version, folder_name, short_hash};
+use crate::store::{Folder, Setup, Trial, Version, folder_name, logs_in};
 
 pub struct Study<'a> {
     pub space: &'a Space,
@@ -48,7 +48,7 @@ impl<'a> Study<'a> {
         inputs::check_declared(space)?;
         let subject = match &space.subject {
             Subject::Workload(name) => (*name).to_owned(),
-            Subject::Command(command) => short_hash(&command.recipe()),
+            Subject::Command(command) => command.identity(),
         };
         let variant = variant(space, options.device);
         let wait = &mut context.waiter();
@@ -61,6 +61,14 @@ impl<'a> Study<'a> {
             let path = folder.path.display();
             context.observer.note(&format!(
                 "this is a side experiment, so its results go to {path}"
+            ));
+        }
+        if let Subject::Command(command) = &space.subject
+            && let names = Vec::from_iter(command.secrets.names()).join(", ")
+            && !names.is_empty()
+        {
+            context.observer.note(&format!(
+                "results leave the command's secrets out, and take them from these variables: {names}"
             ));
         }
         let mut study = Self {
@@ -114,12 +122,13 @@ impl<'a> Study<'a> {
     fn pool(&self, venue: &Venue) -> Pool<'a> {
         let mut pool = venue.pool(self.space, self.context);
         pool.executor = self.executor.clone();
-        self.context.listening(pool, &self.folder.path)
+        self.context.listening(pool, logs_in(&self.folder.path))
     }
 
     /// A short trial's whole peak aims the search, whether it fits or not.
     fn job(&self, venue: &Venue, config: &Config, size: &Size) -> Result<Job, Error> {
         let job = venue.job(self.space, config, size, self.context)?;
+        let job = job.with_launch(|launch| launch.afresh(self.afresh));
         Ok(match job.rehearsal {
             None => job.with_launch(|launch| launch.going_past_oom()),
             Some(_) => job,

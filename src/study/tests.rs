@@ -61,7 +61,7 @@ fn linear(job: &Job) -> TrialResult {
     .having_read(Reads {
         began: jiff::Timestamp::now(),
         inputs: None,
-        rewritten: Default::default(),
+        written: Default::default(),
     });
     if peak > job.limits.budget_bytes {
         result.into_oom(OomKind::Device)

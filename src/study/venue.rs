@@ -9,7 +9,7 @@ use crate::exec::{Job, Placement, Pool, Work};
 use crate::gpu::local::{self, LocalCard, NoCard};
 use crate::gpu::size::{CardSize, human};
 use crate::record::{Device, Warning};
-use crate::script::phantom;
+use crate::script::{Launch, phantom};
 use crate::space::{Config, Probe, Space, Subject};
 use crate::workload::Limits;
 
@@ -153,7 +153,8 @@ impl<'a> Placer<'a> {
         // Behind a launcher only the trial's own host can tell, and each result says so.
         if is_local
             && let Ok(Work::Command(launch)) = Work::of(space, &space.default_config())
-            && launch.lacks_isolation()
+            && (launch.lacks_isolation())
+                .map_err(|why| Error::refused(why, "see docs/isolation.md"))?
         {
             context.observer.warn(&Warning::NotIsolated.to_string());
         }
@@ -406,8 +407,13 @@ impl Venue {
         context: &Context,
     ) -> Result<Job, Error> {
         let work = match Work::of(space, config)? {
-            Work::Command(launch) if context.options.no_weights => {
-                Work::Command(launch.without_weights())
+            Work::Command(launch) => {
+                let contrast = space.contrast(config).map(|it| Launch::new(space, &it));
+                let launch = launch.with_contrast(contrast.transpose()?.flatten());
+                Work::Command(Box::new(match context.options.no_weights {
+                    true => launch.without_weights(),
+                    false => launch,
+                }))
             }
             work => work,
         };

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..effects import downloads
 from ..effects.requests import is_allowed, reading, report
 from ..patching import Around
 from . import Adapter
@@ -18,7 +17,6 @@ def adapt(adapter: Adapter) -> None:
 
         address = urlsplit(client.meta.endpoint_url)
         if operation.startswith(_READS) or is_allowed(address.hostname or "", address.port):
-            downloads.note(adapter.trial, parameters.get("Key"))
             with reading():
                 return original(client, operation, parameters)
         report(f"{operation} to {address.hostname}")

@@ -1,9 +1,14 @@
-"""The Hub's client uploads from native code, and needs more of an answer than "OK"."""
+"""The Hub's client uploads from native code, and needs more of an answer than "OK".
+
+It stores each download under a hash of its contents, so one that is finished is kept.
+"""
 
 from __future__ import annotations
 
 import functools
+import os
 import types
+from collections.abc import Iterator
 from typing import Any
 
 from ..effects.requests import is_allowed, report
@@ -22,9 +27,36 @@ _OTHER_CHANGES = (
 
 
 def adapt(adapter: Adapter) -> None:
+    #: For each file of a snapshot, the blob that the client itself has just put behind it.
+    blobs: dict[str, str] = {}
+
+    def link(original: Around, blob: Any, pointer: Any, *args: Any, **kwargs: Any) -> None:
+        original(blob, pointer, *args, **kwargs)
+        blobs[os.fspath(pointer)] = os.path.abspath(blob)
+
+    def download(original: Around, **options: Any) -> Any:
+        pointer = original(**options)
+        if isinstance(pointer, str) and (blob := blobs.pop(pointer, None)):
+            repository = os.path.dirname(os.path.dirname(blob))
+            # Without links the blob has become the snapshot's file.
+            files = [blob, os.path.abspath(pointer), *_references(repository, pointer)]
+            adapter.trial.worker.keep_download([*filter(os.path.exists, files)])
+        return pointer
+
+    adapter.wrap("huggingface_hub.file_download", "_create_symlink", link)
+    adapter.wrap("huggingface_hub.file_download", "_hf_hub_download_to_cache_dir", download)
     adapter.replace("huggingface_hub.hf_api", "HfApi", _read_only)
     # A model card is checked by a POST before it is pushed.
     adapter.wrap("huggingface_hub.repocard", "RepoCard.validate", lambda *_args, **_kwargs: None)
+
+
+def _references(repository: str, pointer: str) -> Iterator[str]:
+    """The files by which a branch's name leads to the snapshot that holds `pointer`."""
+    for folder, _, names in os.walk(os.path.join(repository, "refs")):
+        for path in (os.path.join(folder, name) for name in names):
+            with open(path) as reference:
+                if f"/snapshots/{reference.read()}/" in pointer:
+                    yield path
 
 
 def _read_only(api_class: type) -> type:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from .. import boot, events
+from .. import events
 from ..patching import Around
 from . import Adapter
 
@@ -44,8 +44,6 @@ def _find_files(original: Around, *args: Any, **kwargs: Any) -> Any:
     if name is None:
         return original(*args, **kwargs)
     events.warn("no_weights", model=str(name))
-    # Whatever the script writes from now on may come from the zeros.
-    boot.current.model_has_run()
     return [_NO_FILE], None
 
 

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
+import os
+import sys
+import threading
 from typing import Any
 
-from ..effects import downloads
+from ..effects.connections import judged
 from ..effects.requests import holds_back, sink
 from ..patching import Around, when_imported, wrap, wrap_if_there
 from . import Adapter
 
 
 def adapt(adapter: Adapter) -> None:
-    def is_held(method: str, host: str, port: int | None, target: str) -> bool:
-        held = holds_back(method, host, port, target)
-        if method == "GET" and not held:
-            downloads.note(adapter.trial, target)
-        return held
-
     def divert(connection: Any, method: str, target: str) -> None:
         import socket
 
         host = connection._tunnel_host or connection.host
         port = connection._tunnel_port or connection.port
         is_diverted = connection.sock and connection.sock is getattr(connection, "_sink", None)
-        if not is_diverted and is_held(method, host, port, target):
+        if not is_diverted and holds_back(method, host, port, target):
             if connection.sock:
                 connection.sock.close()
             connection.sock = connection._sink = socket.create_connection(sink())
@@ -43,37 +40,50 @@ def adapt(adapter: Adapter) -> None:
     def patch_httpx(httpx: Any) -> None:
         def answer(request: Any) -> Any:
             url = request.url
-            held = is_held(request.method, url.host, url.port, url.path)
+            held = holds_back(request.method, url.host, url.port, url.path)
             return httpx.Response(200, json={"ok": True}) if held else None
 
         def send(original: Around, transport: Any, request: Any) -> Any:
-            return answer(request) or original(transport, request)
+            with judged("upgrade" not in request.headers):
+                return answer(request) or original(transport, request)
 
         async def send_later(original: Around, transport: Any, request: Any) -> Any:
-            return answer(request) or await original(transport, request)
+            with judged("upgrade" not in request.headers):
+                return answer(request) or await original(transport, request)
 
         wrap(httpx.HTTPTransport, "handle_request", send)
         wrap(httpx.AsyncHTTPTransport, "handle_async_request", send_later)
 
-    def ask(original: Around, session: Any, method: str, url: Any, **kwargs: Any) -> Any:
+    async def ask(original: Around, session: Any, method: str, url: Any, **kwargs: Any) -> Any:
         whole = session._build_url(url)
-        if is_held(method, whole.host, whole.port, whole.path):
+        if holds_back(method, whole.host, whole.port, whole.path):
             url, kwargs["proxy"] = "http://{}:{}/".format(*sink()), None
-        return original(session, method, url, **kwargs)
+        # A web socket starts as a GET, and can then send anything.
+        with judged("Upgrade" not in (kwargs.get("headers") or ())):
+            return await original(session, method, url, **kwargs)
 
-    def retrieve(original: Around, url: str, filename: Any = None, *a: Any, **k: Any) -> Any:
-        downloads.note(adapter.trial, filename)
-        return original(url, filename, *a, **k)
+    latest = threading.local()
 
-    def to_file(original: Around, url: str, dst: Any, *a: Any, **k: Any) -> Any:
-        downloads.note(adapter.trial, dst)
-        return original(url, dst, *a, **k)
+    def open_url(original: Around, *args: Any, **kwargs: Any) -> Any:
+        latest.reply = original(*args, **kwargs)
+        return latest.reply
+
+    def to_file(original: Around, url: str, dst: Any, *a: Any, **k: Any) -> None:
+        latest.reply = None
+        original(url, dst, *a, **k)
+        # PyTorch takes a connection that breaks for the end of the file.
+        if getattr(latest.reply, "length", None) != 0 and not getattr(latest.reply, "chunked", 0):
+            return
+        checkpoints = os.path.join(sys.modules["torch.hub"].get_dir(), "checkpoints")
+        # Elsewhere its name is the script's choice, and says nothing of what it holds.
+        if os.path.dirname(os.path.realpath(dst)) == os.path.realpath(checkpoints):
+            adapter.trial.worker.keep_download([os.path.abspath(dst)])
 
     # Nearly every script imports these, so they are not worth lines in its log.
     when_imported("http.client", lambda at: wrap(at.HTTPConnection, "putrequest", put))
-    when_imported("urllib.request", lambda at: wrap(at, "urlretrieve", retrieve))
     when_imported("urllib3", lambda at: wrap_if_there(at.HTTPConnectionPool, "_make_request", make))
     when_imported("aiohttp", lambda at: wrap_if_there(at.ClientSession, "_request", ask))
+    when_imported("torch.hub", lambda at: wrap_if_there(at, "urlopen", open_url))
     when_imported("torch.hub", lambda at: wrap_if_there(at, "download_url_to_file", to_file))
     for package in ("httpx", "httpx2"):
         when_imported(package, patch_httpx)

@@ -9,9 +9,11 @@ import sys
 import threading
 from collections.abc import Iterator
 
+from .. import boot
+
 #: Services that sign in, or say what to fetch, in answer to a POST.
 _READING_POSTS = (
-    r"/paths-info/|/git-upload-pack$|/objects/batch$|/(access_?)?token$|/oauth2?/"
+    r"/paths-info(/|$)|/git-upload-pack$|/objects/batch$|/(access_?)?token$|/oauth2?/"
     r"|DatasetApiService/(Get|Download|List)"
 )
 #: Services that send a message in answer to a GET.
@@ -31,7 +33,7 @@ _thread = threading.local()
 def is_allowed(host: str, port: int | None = None) -> bool:
     """Whether the space names the host, or the trial itself runs that server."""
     named = os.environ.get("AUTOTUNE_ALLOW", "").replace(",", " ").split()
-    if host in named or f"{host}:{port}" in named:
+    if "*" in named or host in named or f"{host}:{port}" in named:
         return True
     local = ("localhost", "0.0.0.0", "::1", os.uname().nodename)
     return port is not None and (host in local or host.startswith("127.")) and _is_ours(port)
@@ -69,6 +71,7 @@ def reading() -> Iterator[None]:
 
 @functools.cache
 def report(what: str) -> None:
+    boot.current.worker.before_making_up()
     print(f"autotune held back {what} in this trial; see AUTOTUNE_ALLOW", file=sys.stderr)
 
 

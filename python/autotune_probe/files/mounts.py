@@ -29,11 +29,11 @@ def workarounds() -> dict[str, Around]:
         else:
             original(path, *args, **kwargs)
 
-    moves = dict.fromkeys(("rename", "replace"), _move_across_mounts)
+    moves = dict.fromkeys(("rename", "replace"), move_across_mounts)
     return {**moves, "rmdir": remove_folder, "mkdir": make_folder}
 
 
-def _move_across_mounts(original: Around, src: Any, dst: Any, **kwargs: Any) -> None:
+def move_across_mounts(original: Around, src: Any, dst: Any, **kwargs: Any) -> None:
     """The view has more mounts than the real tree, and cannot rename a folder that existed."""
     try:
         original(src, dst, **kwargs)

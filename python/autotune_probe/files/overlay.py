@@ -1,7 +1,7 @@
 """A copy-on-write view of the user's files, in Python.
 
 It serves where the kernel gives no overlay. Writes go to a shadow tree, and the script reads them
-back from there. After the trial, autotune picks the downloads out of that tree.
+back from there.
 
 `os` and `open` are patched to come here, so this module goes to `posix` and `_io` beneath them.
 """
@@ -51,15 +51,22 @@ def _make_folders(path: str) -> None:
 class Overlay:
     def __init__(self, trial: Trial) -> None:
         self._shadow = os.path.realpath(trial.shadow)
-        self._removed: set[str] = set()
-        # The deepest folder decides, so a project that lies inside a cache is still protected.
-        rules = {os.getcwd(): True}
+        self._list_of_removed = os.path.join(trial.folder, "removed")
+        self.start_trial()
+        # The deepest folder decides.
+        rules = {"/dev/shm": True}
         real = ["/dev", "/proc", "/sys", trial.folder, *trial.real_folders]
         rules.update(dict.fromkeys(real, False))
         self._is_idle = trial.isolation == "namespace"
         if self._is_idle:
             rules = {"/": False}
         self._rules = sorted(rules.items(), key=lambda rule: -len(rule[0]))
+
+    def start_trial(self) -> None:
+        """Takes up the removals of the trial's earlier processes, and of its prepared data."""
+        self._removed: set[str] = set()
+        with contextlib.suppress(OSError), _io.open(self._list_of_removed, "rb") as names:
+            self._removed.update(map(os.fsdecode, names.read().split(b"\0")[:-1]))
 
     def name(self, path: str) -> str:
         """The absolute path by which the script knows a file."""
@@ -76,7 +83,9 @@ class Overlay:
         return next((rule for folder, rule in self._rules if _within(name, folder)), True)
 
     def _is_removed(self, name: str) -> bool:
-        return any(_within(name, removed) for removed in tuple(self._removed))
+        while self._removed and name not in self._removed and name != os.path.dirname(name):
+            name = os.path.dirname(name)
+        return name in self._removed
 
     def _real_mode(self, name: str) -> int:
         return 0 if self._is_removed(name) else _mode(name)
@@ -178,8 +187,10 @@ class Overlay:
         copy = self._shadow + name
         with contextlib.suppress(OSError):
             (posix.rmdir if stat.S_ISDIR(_mode(copy)) else posix.unlink)(copy)
-        if _mode(name):
+        if self._real_mode(name):
             self._removed.add(name)
+            with _io.open(self._list_of_removed, "ab") as names:
+                names.write(os.fsencode(name) + b"\0")
 
     def move(self, source: str, target: str) -> None:
         found = self.entry(source)

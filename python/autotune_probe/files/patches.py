@@ -127,7 +127,8 @@ def _move(overlay: Overlay, original: Around, src: Any, dst: Any, **kwargs: Any)
     if source and target and (overlay.protects(source) or overlay.protects(target)):
         overlay.move(source, target)
     else:
-        original(src, dst, **kwargs)
+        # Before Linux 5.19, Landlock allows no rename from one folder to another.
+        mounts.move_across_mounts(original, src, dst, **kwargs)
 
 
 def _link(overlay: Overlay, original: Around, src: Any, dst: Any, **kwargs: Any) -> None:

@@ -88,7 +88,7 @@ class Hooks:
             return call()
 
         def run() -> Any:
-            self._trial.model_has_run()
+            self._trial.model_is_called()
             needs.note_call(model)
             self._progress.forward(model, inputs)
             self._ending.note_place()
@@ -113,7 +113,7 @@ class Hooks:
         progress = self._progress
 
         def in_full() -> None:
-            self._trial.model_has_run()
+            self._trial.model_is_called()
             progress.backward()
             progress.graphs.backward(tensors if isinstance(tensors, (list, tuple)) else [tensors])
             self._anatomy.backward(lambda: original(tensors, *args, **kwargs))

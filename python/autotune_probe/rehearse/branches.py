@@ -15,6 +15,7 @@ from types import FrameType
 from typing import Any
 
 from .. import events
+from ..patching import is_users
 from ..shorten import frames
 from . import source
 from .conditions import Condition, Moment, Wait
@@ -99,7 +100,7 @@ class Branches:
             return self._tracers[frame.f_code.co_filename]
         except KeyError:
             file = frame.f_code.co_filename
-            self._tracers[file] = self._tracer(file) if frames.is_users(file) else None
+            self._tracers[file] = self._tracer(file) if is_users(file) else None
             return self._tracers[file]
 
     def _tracer(self, file: str) -> Tracer | None:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable
 from fractions import Fraction
 from typing import Any
 
+from ..patching import is_users
 from ..shorten import frames
 
 _DEEPEST = 2
@@ -28,7 +29,7 @@ def _fields(value: Any) -> dict[Any, Any] | None:
     if type(value) is dict:
         return value if len(value) <= _MOST_FIELDS else None
     file = getattr(sys.modules.get(type(value).__module__), "__file__", None)
-    is_own = type(value) in _PLAIN_HOLDERS or (file and frames.is_users(file))
+    is_own = type(value) in _PLAIN_HOLDERS or (file and is_users(file))
     return getattr(value, "__dict__", None) if is_own else None
 
 

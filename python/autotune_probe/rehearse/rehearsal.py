@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import events
 from ..observe.progress import STEADY_STEPS, rank_count
+from ..patching import is_users
 from ..shorten import frames
 from ..shorten.batches import Kept, Survey
 from ..shorten.course import ShortTrial
@@ -108,7 +109,7 @@ class Rehearsal(ShortTrial):
         self._passes += 1
         batches.number, batches.batches_before = self._passes, self.progress.beats
         taker = frames.consumer(caller)
-        is_own = frames.is_users(taker.f_code.co_filename)
+        is_own = is_users(taker.f_code.co_filename)
         # A loop over steps that takes batches as it needs them is no shorter for a short pass.
         is_cycled = caller is not taker and id(caller) == batches.source.generator
         is_cycled = (

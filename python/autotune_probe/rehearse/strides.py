@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 
+from ..patching import is_users
 from ..shorten import frames
 from . import source
 from .counters import Counters
@@ -45,7 +46,7 @@ class Strides:
         """So that the loop's own iterator can be moved."""
         for module in list(sys.modules.values()):
             scope = getattr(module, "__dict__", {})
-            if frames.is_users(str(scope.get("__file__"))) and "range" not in scope:
+            if is_users(str(scope.get("__file__"))) and "range" not in scope:
                 scope["range"] = self._range
                 self._scopes.append(scope)
 

@@ -15,7 +15,7 @@ import torch
 
 from .. import events
 from ..observe.progress import rank_count
-from ..patching import Around, is_ours, wrap
+from ..patching import Around, is_ours, is_users, wrap
 from ..ranks import world
 from ..trial import Trial
 from . import blank_batches, frames
@@ -190,7 +190,7 @@ class Ending:
     def _after_failure(self, error: BaseException, place: str) -> None:
         blank_batches.require_all_unread()
         frames_and_lines = list(traceback.walk_tb(error.__traceback__))
-        own = [each for each in frames_and_lines if frames.is_users(each[0].f_code.co_filename)]
+        own = [each for each in frames_and_lines if is_users(each[0].f_code.co_filename)]
         place = frames.place(own[-1][0].f_code.co_filename, own[-1][1]) if own else place
         summary = "".join(traceback.format_exception_only(type(error), error)).strip()
         summary = summary.splitlines()[0][:200]

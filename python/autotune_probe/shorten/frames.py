@@ -5,27 +5,19 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import dis
-import functools
 import inspect
 import os
 import sys
-import sysconfig
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from ..patching import is_ours
+from ..patching import is_users
 
 _LOOP_INSTRUCTIONS = ("FOR_ITER", "SEND", "YIELD_FROM")
 
 #: For the script that a notebook has become, the place of each line in the notebook.
 cell_lines: dict[str, list[str]] = {}
-
-
-@functools.cache
-def is_users(file: str) -> bool:
-    installed = "-packages/" in file or file.startswith(sysconfig.get_path("stdlib"))
-    return file.endswith(".py") and not installed and not is_ours(file)
 
 
 def script_frames(frame: FrameType | None = None) -> Iterator[FrameType]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from .. import boot
 from ..patching import Around, wrap, wrap_if_there
 from ..weights.checkpoints import is_hole
 from . import values
@@ -37,6 +38,7 @@ def install() -> None:
         def in_place(storage: Any) -> Any:
             if not storage.is_cuda:
                 return copied(storage)
+            boot.current.worker.before_making_up()
             on_card.add(storage.data_ptr())
             make = torch._C._construct_storage_from_data_pointer
             return make(storage.data_ptr(), torch.device("cpu"), storage.nbytes())

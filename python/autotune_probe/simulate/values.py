@@ -20,7 +20,7 @@ import torch.utils.checkpoint
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
-from .. import events
+from .. import boot, events
 from ..patching import Around, pause_tracing, resume_tracing, wrap, wrap_if_there
 from ..shorten import blank_batches
 from ..speed.backward import watched
@@ -223,6 +223,12 @@ def _nonzero(tensor: Tensor) -> Any:
         return _read_values(_aten.nonzero.default, (tensor,), {}, tensor)
 
 
+def _shows_a_stand_in(kind: Kind, on_card: list[Tensor], result: Any) -> bool:
+    """Values that stay on the card cannot reach a file."""
+    leaves_card = kind is Kind.READS_VALUES or any(each.is_cpu for each in _tensors(result))
+    return leaves_card and any(map(_is_invented, on_card))
+
+
 def _answer(kind: Kind, operation: Any, args: Any, kwargs: Any, inputs: list[Tensor]) -> Any:
     result = skipping.answer(operation, args, kwargs, inputs)
     if result is not skipping.RUNS:
@@ -238,6 +244,8 @@ def _answer(kind: Kind, operation: Any, args: Any, kwargs: Any, inputs: list[Ten
         result = _read_values(operation, args, kwargs, on_card[0])
     else:
         result = _run(kind, operation, args, kwargs, inputs)
+    if not boot.current.worker.has_made_up and _shows_a_stand_in(kind, on_card, result):
+        boot.current.worker.before_making_up()
     if work.is_on:
         work.note(operation, args, kwargs, result)
     return result

@@ -12,9 +12,9 @@ import sys
 import types
 from typing import Any
 
-from .. import boot, events, inputs
+from .. import boot, events
 from ..trial import Trial
-from . import stub
+from . import imports, stub
 from .recipe import watch_changes
 
 #: The probe reads these only once the script has PyTorch. All else must be as in the nursery.
@@ -33,21 +33,29 @@ _LOADER_VARIABLES = {"LD_PRELOAD", "LD_LIBRARY_PATH"}
 _CAPABILITIES_VERSION = 0x20080522
 
 
-def _enter(root: int, directory: int, *namespaces: int) -> None:
-    """Joins the stub's sandbox. Under Landlock the nursery's rules are already the trial's."""
+def enter(root: int, directory: int, *namespaces: int) -> bool:
+    """Joins the stub's sandbox. Under Landlock the nursery's rules are already the trial's.
+
+    Says whether the stub has process numbers of its own, which only a child of this one can have.
+    """
     libc = ctypes.CDLL(None, use_errno=True)
-    for name, namespace in zip(("user", "mnt"), namespaces):
-        is_other = os.fstat(namespace).st_ino != posix.stat(f"/proc/self/ns/{name}").st_ino
-        if is_other and libc.setns(namespace, 0):
+    others = {
+        name: namespace
+        for name, namespace in zip(stub.NAMESPACES, namespaces)
+        if os.fstat(namespace).st_ino != posix.stat(f"/proc/self/ns/{name}").st_ino
+    }
+    for namespace in others.values():
+        if libc.setns(namespace, 0):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        if is_other and name == "mnt":
-            os.fchdir(root)
-            os.chroot(".")
+    if "mnt" in others:
+        os.fchdir(root)
+        os.chroot(".")
     os.fchdir(directory)
     # Joining a user namespace grants every privilege in it.
     header = (ctypes.c_uint32 * 2)(_CAPABILITIES_VERSION, 0)
     if os.geteuid() and libc.capset(header, (ctypes.c_uint32 * 6)()):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return "pid" in others
 
 
 def _settings(variables: dict[str, str]) -> dict[str, Any]:
@@ -70,23 +78,20 @@ class Child:
         self._probes_own = set(boot.variables_set)
         self._open_files = stub.open_files()
         self._before_imports = dict(os.environ)
-        self._read_at_start = inputs.variables(trial.reads_log)
+        self._read_at_start = trial.reads.variables()
 
     def note_imports(self) -> None:
         """The scratch folder is emptied between trials, so each has to be given this again."""
         self._after_imports = dict(os.environ)
-        self._read = inputs.variables(self._trial.reads_log)
-        with open(self._trial.reads_log, "rb") as log:
-            self._log = log.read()
+        self._read = self._trial.reads.variables()
+        self._log = self._trial.reads.records()
+        if not self._log:
+            sys.exit("what its imports read could not be watched")
         self._folders = [folder for folder, _, _ in os.walk(self._trial.folder)]
 
     def take_over(self, start: dict[str, Any], files: list[int]) -> str | None:
         """Gives the reason if this process cannot be as the stub's would have been."""
         os.setsid()
-        try:
-            _enter(*files[3:])
-        except OSError as error:
-            return f"a fork cannot join the trial's sandbox ({error})"
         settings = _settings(start["variables"])
         refusal = self._difference(start, settings)
         if refusal:
@@ -100,7 +105,9 @@ class Child:
         self._set_variables(start["variables"])
         for folder in self._folders:
             os.makedirs(folder, exist_ok=True)
-        inputs.append(self._trial.reads_log, self._log)
+        self._trial.reads.append(self._log)
+        self._trial.worker.has_made_up = False
+        self._trial.overlay.start_trial()
         return None
 
     def _difference(self, start: dict[str, Any], settings: dict[str, Any]) -> str | None:
@@ -110,11 +117,8 @@ class Child:
                 return f"its Python starts with another {part.rstrip('s')} in each trial"
         if not start["open_files"] <= self._open_files:
             return "its launcher passes it open files"
-        may_differ = set(_SETTINGS_OF_ONE_TRIAL)
-        if self._trial.isolation == "namespace":
-            may_differ.add("shadow")
         for name, value in settings.items():
-            if name not in may_differ and value != self._settings[name]:
+            if name not in _SETTINGS_OF_ONE_TRIAL and value != self._settings[name]:
                 return f"its trials differ in their {name.replace('_', ' ')}"
         stages = (self._settings["variables"], self._before_imports, self._after_imports)
         for name in sorted((self._read | _LOADER_VARIABLES) - self._probes_own):
@@ -165,6 +169,7 @@ class Child:
         # A launcher's variables are meant for the processes that it starts.
         if target == self._recipe["start"]["target"]:
             self._guard_variables()
+        imports.report_requests({*self._recipe["optional"]} & {*sys.modules})
         main = types.ModuleType("__main__")
         vars(main)["__builtins__"] = builtins
         # Some libraries have by now given `__main__` a second name.

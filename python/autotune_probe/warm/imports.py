@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import builtins
 import importlib
 import os
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from .. import patching
+from .. import events, patching
 
 
 class _Arguments(list[str]):
@@ -69,3 +70,37 @@ def preload(modules: list[str], script: str, restart: Callable[[list[str]], NoRe
         os._exit(1)
     vars(sys.modules["torch"]._C).update(hidden)
     patching.note_aliases(set(sys.modules) - loaded_with_torch)
+
+
+def report_requests(optional: set[str]) -> None:
+    """Tells of each of these modules when the script first asks for it. Since they are imported
+    already, no finder hears of that. The hooks leave once all have been asked for.
+    """
+    machinery: Any = sys.modules["importlib._bootstrap"]
+    by_statement, by_call = builtins.__import__, machinery._gcd_import
+
+    def asked_for(module: str) -> None:
+        while module and optional:
+            if module in optional:
+                optional.discard(module)
+                events.emit("imported", module)
+            module = module.rpartition(".")[0]
+        if not optional and builtins.__import__ is statement:
+            builtins.__import__, machinery._gcd_import = by_statement, by_call
+
+    def statement(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        module = by_statement(name, globals, locals, fromlist, level)
+        whole = getattr(module, "__name__", name) if fromlist else name
+        for part in fromlist or [""]:
+            asked_for(f"{whole}.{part}")
+        return module
+
+    def call(name: str, package: str | None = None, level: int = 0) -> Any:
+        module = by_call(name, package, level)
+        asked_for(getattr(module, "__name__", name) if level else name)
+        return module
+
+    if optional:
+        builtins.__import__, machinery._gcd_import = statement, call

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from .. import boot
 from . import imports, stub
-from .child import Child
+from .child import Child, enter
 
 _RECIPE = "recipe"
 _STARTED = "AUTOTUNE_NURSERY_STARTED"
@@ -68,7 +68,7 @@ def _serve(path: str) -> tuple[socket.socket, Any, list[int]]:
             message, files, *_ = socket.recv_fds(
                 connection, stub.LONGEST_MESSAGE, 3 + len(stub.PLACES)
             )
-            process = os.fork()
+            process = _fork_into(files[3:], connection)
             if not process:
                 signal.set_wakeup_fd(-1)
                 signal.signal(signal.SIGCHLD, handler)
@@ -78,6 +78,28 @@ def _serve(path: str) -> tuple[socket.socket, Any, list[int]]:
             stubs[process] = connection
             for file in files:
                 os.close(file)
+
+
+def _fork_into(places: list[int], connection: socket.socket) -> int:
+    """As `os.fork`, with the child in the sandbox of the stub at the other end of `connection`."""
+    reader, writer = os.pipe()
+    first = os.fork()
+    if first:
+        os.close(writer)
+        with open(reader) as second:
+            return int(second.read() or first)
+    os.close(reader)
+    try:
+        needs_a_child = enter(*places)
+    except OSError as error:
+        connection.send(marshal.dumps(f"a fork cannot join the trial's sandbox ({error})"))
+        os._exit(0)
+    # The nursery adopts it.
+    if needs_a_child and (child := os.fork()):
+        os.write(writer, b"%d" % child)
+        os._exit(0)
+    os.close(writer)
+    return 0
 
 
 def _reap(stubs: dict[int, socket.socket]) -> None:

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from .. import events, inputs
-from ..patching import Around, is_ours, wrap
+from .. import events
+from ..patching import Around, is_installed, wrap
 from ..trial import Trial
 from . import stub
 
@@ -24,13 +24,30 @@ def watch_changes(changed: Callable[[str, str | None], None]) -> None:
     wrap(os, "unsetenv", around)
 
 
-def _is_installed(name: str, standard: str) -> bool:
+def _is_installed(name: str) -> bool:
     """The user's own modules are imported anew, since they may do anything as they are."""
     spec = getattr(sys.modules.get(name), "__spec__", None)
     file = getattr(spec, "origin", None)
-    if not isinstance(file, str) or getattr(spec, "_initializing", False):
-        return False
-    return "-packages/" in file or file.startswith(standard) or is_ours(file)
+    return isinstance(file, str) and is_installed(file) and not getattr(spec, "_initializing", 0)
+
+
+def _is_inside_an_import() -> bool:
+    """Whether an installed module is being imported, and so is the cause of this import."""
+    frame: Any = sys._getframe()
+    while frame:
+        code = frame.f_code
+        is_main = frame.f_globals.get("__name__") == "__main__"
+        if code.co_name == "<module>" and not is_main and is_installed(code.co_filename):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _is_in_every_trial(name: str) -> bool:
+    """These import their own parts as they need them, and change nothing by that."""
+    package = name.partition(".")[0]
+    standard = getattr(sys, "stdlib_module_names", ())
+    return package in ("torch", "autotune_probe") or package in standard
 
 
 class Recipe:
@@ -38,6 +55,9 @@ class Recipe:
         self._trial, self._start = trial, stub.describe()
         #: In the order in which their imports began, which is one that works.
         self._modules: dict[str, None] = {}
+        #: Those among them that the script asked for, and that another configuration might not.
+        self._optional: list[str] = []
+        self._is_leaving_out = False
         #: For each variable that was set: whether that came too late for the imports to see.
         self._is_late: dict[str, bool] = {}
         sys.meta_path.insert(0, self)
@@ -47,21 +67,29 @@ class Recipe:
         watch_changes(self._changed)
 
     def find_spec(self, name: str, *_where: object, **_target: object) -> None:
-        self._modules[name] = None
+        if not _is_inside_an_import():
+            is_optional = not _is_in_every_trial(name)
+            # A trial that stops sooner than this one would not have it.
+            self._is_leaving_out = is_optional and self._trial.has_called_a_model
+            if is_optional:
+                self._optional.append(name)
+        if not self._is_leaving_out:
+            self._modules[name] = None
 
     def _changed(self, name: str, _value: str | None) -> None:
         if name not in self._is_late:
             has_torch = "torch" in sys.modules
-            self._is_late[name] = has_torch and name in inputs.variables(self._trial.reads_log)
+            self._is_late[name] = has_torch and name in self._trial.reads.variables()
 
     def tell(self) -> None:
         if self._start is None:
             return
-        standard = os.path.dirname(os.__file__)
+        modules = [*filter(_is_installed, list(self._modules))]
         steps = {
             "start": self._start,
             "folder": self._trial.folder,
-            "modules": [name for name in list(self._modules) if _is_installed(name, standard)],
+            "modules": modules,
+            "optional": sorted({*self._optional} & {*modules}),
             "set_late": [name for name, is_late in self._is_late.items() if is_late],
         }
         # As text, since a variable need not be valid Unicode.

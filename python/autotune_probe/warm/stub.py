@@ -15,8 +15,9 @@ from typing import Any
 
 #: In the scratch folder, as `SOCKET` in `src/script/nursery.rs`.
 SOCKET = "nursery.socket"
+NAMESPACES = ("user", "net", "ipc", "pid", "mnt")
 #: What the forked process is given, after the three standard streams.
-PLACES = ("/", ".", "/proc/self/ns/user", "/proc/self/ns/mnt")
+PLACES = ("/", ".", *(f"/proc/self/ns/{name}" for name in NAMESPACES))
 LONGEST_MESSAGE = 1 << 20
 
 

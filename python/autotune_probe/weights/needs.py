@@ -47,12 +47,12 @@ def note_call(model: torch.nn.Module) -> None:
 
 def note_reading() -> None:
     """For a small result, such as a norm. Most are only printed, or go back into the model."""
-    boot.current.model_has_run()
+    boot.current.worker.before_making_up()
     events.warn("weights_read_as_zeros", place=frames.script_line() or "a library")
 
 
 def before_saving(destination: object, has_holes: Callable[[], bool]) -> None:
-    """Zeros must not reach a file that outlives the trial, as converted weights in a cache do."""
+    """Zeros must not reach a file that outlives the trial, as one in AUTOTUNE_WRITABLE does."""
     trial = boot.current
     # What a trial has trained is worthless with any weights, and a space that keeps it knows that.
     if trial.progress.backwards:
@@ -68,7 +68,7 @@ def before_saving(destination: object, has_holes: Callable[[], bool]) -> None:
         if not is_path and os.path.isfile(path) and not os.path.getsize(path):
             os.unlink(path)
         _run_again(f"saves its weights as {path}, which outlives the trial", set())
-    trial.model_has_run()
+    trial.worker.before_making_up()
 
 
 def _run_again(reason: str, sizes: set[int]) -> NoReturn:
@@ -88,7 +88,7 @@ def install() -> None:
         if ledger.is_in_use and tensor.is_cpu and is_large(tensor):
             require([tensor])
             if ledger.content(tensor) is Content.BLANK:
-                boot.current.model_has_run()
+                boot.current.worker.before_making_up()
         return original(tensor, *args, **kwargs)
 
     wrap(Tensor, "numpy", to_numpy)

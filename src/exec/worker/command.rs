@@ -3,24 +3,18 @@
 //! The probe may ask for another run, with a plan that only it reads: to take in full a step that
 //! it had coasted through, or to do without a shortcut that the script did not survive.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::process::Pid;
-
-use super::host::HostMeter;
+use super::start::{Ran, start};
 use super::watch::Watch;
 use crate::exec::protocol::{Finished, Job, News, Reply};
 use crate::record::{Device, Outcome, TrialResult, Unseen, Warning};
-use crate::script::{CommandEnding, Cudnn, Launch, Plans};
+use crate::script::{Cudnn, Launch};
 
 /// The probe gives up sooner.
 const MOST_RUNS: usize = 8;
 /// The share of the timeout after which a rehearsal ends itself, with what it has seen.
 const REHEARSAL_CLOCK: f64 = 0.8;
-
-const BETWEEN_NEWS: Duration = Duration::from_millis(250);
-
-type Ran = Result<(Finished, Plans), Box<TrialResult>>;
 
 pub(super) fn run(
     launch: &Launch,
@@ -101,72 +95,29 @@ pub(super) fn settle(launch: &Launch, device: Device, job: &Job, watch: &mut Wat
     Ok(ran)
 }
 
-/// Starts a nursery, and sees it out when the driver has no more use for it.
-pub(super) fn keep_nursery(
-    launch: &Launch,
-    job: &Job,
-    watch: &mut Watch,
-) -> Result<Finished, Box<TrialResult>> {
-    Reply::Started.send();
-    let prepared = launch.prepare(job.device, &job.card, job.limits);
-    let prepared = prepared.map_err(TrialResult::crash)?;
-    let mut is_ready = false;
-    let (_, log) = watch.run_logged(prepared.command(), |process, _| {
-        if !is_ready && let Some(nursery) = prepared.nursery(process.as_raw_pid()) {
-            is_ready = true;
-            Reply::Serving(nursery).send();
-        }
-    })?;
-    let report = TrialResult::crash("it ended");
-    Ok(Finished { report, log })
-}
-
 /// One run. If it fails as a fork, that may be why, so a cold one decides.
 fn once(launch: &Launch, device: Device, job: &Job, watch: &mut Watch) -> Ran {
     let (mut finished, mut plans) = start(launch, device, job, watch)?;
     let mut why_cold = plans.why_cold.take();
     let is_final = why_cold.is_none() && plans.again.is_none();
     let has_failed = finished.report.outcome == Outcome::Crash && is_final;
-    if launch.nursery().is_some() && (has_failed || plans.must_run_cold) {
-        (finished, plans) = start(&launch.forked_from(None), device, job, watch)?;
-        let only_warm = || "it fails when its libraries are imported ahead of it".into();
-        why_cold = why_cold.or(finished.report.has_verdict().then(only_warm));
+    if let Some(nursery) = launch.nursery() {
+        let unasked = nursery.expects.difference(&plans.imported).next().cloned();
+        let unasked = unasked.filter(|_| is_final && finished.report.has_verdict());
+        Reply::News(News::Imported(plans.imported.clone())).send();
+        if has_failed || plans.must_run_cold || unasked.is_some() {
+            (finished, plans) = start(&launch.forked_from(None), device, job, watch)?;
+            why_cold = why_cold.or(match (unasked, finished.report.outcome) {
+                (Some(module), Outcome::Fits) => Some(format!("only some trials import {module}")),
+                (None, Outcome::Fits | Outcome::Oom) => {
+                    Some("it fails when its libraries are imported ahead of it".into())
+                }
+                // An OOM may have come before the import.
+                _ => None,
+            });
+        }
     }
     let news = why_cold.map(News::Cold).into_iter();
     (news.chain(plans.recipe.take().map(News::Learnt))).for_each(|it| Reply::News(it).send());
     Ok((finished, plans))
-}
-
-fn start(launch: &Launch, device: Device, job: &Job, watch: &mut Watch) -> Ran {
-    // Each run has the whole timeout.
-    Reply::Started.send();
-    watch.extend_clock(job.timeout);
-    let prepared = launch.prepare(device, &job.card, job.limits);
-    let prepared = prepared.map_err(TrialResult::crash)?;
-    watch.tree.nursery = launch.nursery().and_then(|it| Pid::from_raw(it.process));
-    let host = HostMeter::start(watch.tree, job.limits.host_bytes);
-    let (mut told, mut told_bytes) = (Instant::now(), 0);
-    let (ended, log) = watch.run_logged(prepared.command(), |_, output| {
-        if told.elapsed() > BETWEEN_NEWS {
-            let printed = Some(output.since(told_bytes)).filter(|text| !text.is_empty());
-            let news = printed.map(News::Printed).into_iter();
-            (news.chain(prepared.doing().map(News::Doing))).for_each(|it| Reply::News(it).send());
-            (told, told_bytes) = (Instant::now(), output.total_bytes());
-        }
-    })?;
-    let (report, plans) = match ended {
-        Ok(status) => {
-            let (log, host) = (&log, host.peak());
-            let ending = CommandEnding { status, log, host };
-            (prepared.interpret(ending), prepared.plans())
-        }
-        Err(cut) => {
-            let plans = Plans {
-                again: None,
-                ..prepared.plans()
-            };
-            (cut.report(job), plans)
-        }
-    };
-    Ok((Finished { report, log }, plans))
 }

@@ -5,6 +5,7 @@ mod command;
 mod host;
 mod on_card;
 mod ranks;
+mod start;
 mod watch;
 mod whole_process;
 
@@ -32,7 +33,6 @@ pub(super) const LAUNCHER_GRACE: Duration = Duration::from_secs(10);
 
 pub fn run(catalog: Catalog) -> ! {
     // Named apart from the driver, so that it outlives `killall -9 autotune` and cleans up.
-    #[cfg(target_os = "linux")]
     let _ = rustix::thread::set_name(c"trial-worker");
     let tree = ProcessTree::root_here();
     let code = serve(catalog, tree).unwrap_or_else(|error| {
@@ -58,7 +58,7 @@ fn serve(catalog: Catalog, tree: ProcessTree) -> io::Result<i32> {
     } else if let Work::Command(launch) = &request.job.work
         && launch.is_a_nursery()
     {
-        command::keep_nursery(launch, &request.job, &mut watch)
+        start::keep_nursery(launch, &request.job, &mut watch)
     } else {
         same_build(&request).and_then(|()| on_its_cards(&request.job, catalog, &mut watch))
     };

@@ -117,7 +117,7 @@ fn beside_the_last(mut first: Finished, launch: &Launch, job: &Job, watch: &mut 
     if let (Some(reads), Some(more)) = (&mut first.report.reads, pair.report.reads) {
         let both = reads.inputs.take().zip(more.inputs);
         reads.inputs = both.map(|(own, more)| &own | &more);
-        reads.rewritten.extend(more.rewritten);
+        reads.written.extend(more.written);
     }
     Ok(first)
 }

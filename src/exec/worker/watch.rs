@@ -3,7 +3,7 @@
 
 use std::io::{self, Read};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
@@ -144,7 +144,6 @@ impl Watch {
         mut each_tick: impl FnMut(Pid, &Capture),
     ) -> io::Result<(Result<ExitStatus, Cut>, String)> {
         let (mut reader, writer) = io::pipe()?;
-        command.stdin(Stdio::null());
         command.stdout(writer.try_clone()?).stderr(writer);
         let child = spawn_group(command, Signal::KILL)?;
 

@@ -13,15 +13,9 @@ pub fn mark() -> Timestamp {
     now
 }
 
-#[cfg(target_os = "linux")]
 fn reading() -> Timestamp {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
     Timestamp::new(time.tv_sec, time.tv_nsec as i32).unwrap_or(Timestamp::MAX)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn reading() -> Timestamp {
-    Timestamp::now()
 }
 
 #[cfg(test)]

@@ -8,10 +8,10 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::variables::is_incidental;
 use super::watch::has_extension;
 use crate::record::Input;
 use crate::script::launch::{Launch, find_program};
-use crate::space::Command;
 
 /// These bound the look for a script's modules, which may start in a folder as large as a home.
 const MAX_ENTRIES: usize = 20_000;
@@ -29,14 +29,6 @@ const SETTINGS: [&str; 6] = [
 
 static EXPANSION: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$\{?([A-Z][A-Z0-9_]*)").unwrap());
-/// Variables that differ from one terminal or job to the next, and secrets.
-static INCIDENTAL: LazyLock<Regex> = LazyLock::new(|| {
-    let names = "_|PATH|PWD|OLDPWD|SHLVL|HOSTNAME|COLUMNS|LINES|DISPLAY|TZ|LANG|LANGUAGE|TMP|TEMP|\
-                 TMPDIR|STY|CI|CUDA_VISIBLE_DEVICES|MASTER_PORT|MASTER_ADDR";
-    let starts = "LC_|TERM|TMUX|SSH_|XDG_|DBUS_|VSCODE_|SLURM|PBS_|LSB_|GITHUB_|RUNNER_|CI_";
-    let parts = "COLOR|SECRET|PASSWORD|(TOKEN|KEY|PROXY)$";
-    Regex::new(&format!("(?i)^({names})$|^({starts})|{parts}")).unwrap()
-});
 
 /// Remembers the modules under each folder, so that one search walks it once.
 #[derive(Default)]
@@ -46,12 +38,11 @@ impl Guesses {
     /// Every input of a trial of `launch`, given those that were `watched`.
     pub fn complete(
         &mut self,
-        command: &Command,
         launch: &Launch,
         watched: Option<BTreeSet<Input>>,
     ) -> BTreeSet<Input> {
         let mut inputs = watched.unwrap_or_else(|| self.likely(launch));
-        inputs.extend(command.inputs.iter().cloned().map(Input::Tree));
+        inputs.extend(launch.declared_inputs.iter().cloned().map(Input::Tree));
         if !launch.env.contains_key("PATH") {
             inputs.extend([&launch.argv[0], "python"].map(|name| Input::Program(name.into())));
         }
@@ -66,7 +57,7 @@ impl Guesses {
             inputs.extend(names.map(|found| Input::Variable(found[1].into())));
         }
         inputs.extend(SETTINGS.map(|name| Input::Variable(name.into())));
-        inputs.retain(|input| !matches!(input, Input::Variable(name) if INCIDENTAL.is_match(name)));
+        inputs.retain(|input| !matches!(input, Input::Variable(name) if is_incidental(name)));
         inputs
     }
 

@@ -6,8 +6,11 @@
 pub(super) mod file_clock;
 mod guess;
 mod stamp;
+mod uses;
+mod variables;
 mod watch;
 
 pub use guess::{Guesses, is_environment};
 pub use stamp::{Stamper, Stamps};
-pub use watch::Watch;
+pub use uses::Uses;
+pub use watch::{Watch, names_of};

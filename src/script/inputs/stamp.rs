@@ -8,6 +8,8 @@ use std::{env, fs};
 
 use jiff::Timestamp;
 
+use super::uses::{crowd_of, real_path};
+use super::variables;
 use super::watch::has_extension;
 use crate::gpu::size::MIB;
 use crate::record::{Input, Reads};
@@ -31,7 +33,10 @@ pub struct Stamper {
     results: Option<PathBuf>,
     /// Each file's digest, with the time of the change that it followed.
     files: HashMap<PathBuf, Stamp>,
-    large_trees: HashMap<PathBuf, Stamp>,
+    /// Trees and crowds that take too long to look at for each trial.
+    large: HashMap<Input, Stamp>,
+    /// What trials have really written, by its real path.
+    written: BTreeSet<PathBuf>,
 }
 
 #[derive(Clone, Default)]
@@ -42,26 +47,43 @@ struct Stamp {
 }
 
 impl Stamper {
-    pub fn new(directory: &Path, results: &Path) -> Self {
+    pub fn new(directory: &Path, results: Option<&Path>) -> Self {
         Self {
             directory: directory.into(),
-            results: results.canonicalize().ok(),
+            results: results.and_then(|it| it.canonicalize().ok()),
             files: HashMap::new(),
-            large_trees: HashMap::new(),
+            large: HashMap::new(),
+            written: BTreeSet::new(),
         }
     }
 
     /// The digests of `inputs` as the trial of `reads` found them.
     pub fn of_trial(&mut self, inputs: BTreeSet<Input>, reads: &Reads) -> Stamps {
+        let is_real = |path: &&PathBuf| {
+            fs::symlink_metadata(path).is_ok_and(|it| changed(&it) > Some(reads.began))
+        };
+        let written = reads.written.iter().filter(is_real);
+        self.written.extend(written.map(|path| real_path(path)));
         let stamped = inputs.into_iter().filter_map(|input| {
             let stamp = self.stamp(&input);
-            match &input {
-                _ if stamp.changed <= Some(reads.began) => Some((input, stamp.digest)),
-                Input::File(path) | Input::Bulk(path) if reads.rewritten.contains(path) => None,
-                _ => Some((input, IN_FLUX.into())),
+            if stamp.changed <= Some(reads.began) && input != Input::Unwatched {
+                return Some((input, stamp.digest));
             }
+            (!self.is_trials_own(&input)).then(|| (input, IN_FLUX.into()))
         });
         stamped.collect()
+    }
+
+    /// Whether trials have themselves written it, or something in it.
+    fn is_trials_own(&self, input: &Input) -> bool {
+        let path = match input {
+            Input::Crowd(pattern) => pattern.parent(),
+            other => other.path(),
+        };
+        let path = path.map(|path| real_path(&self.directory.join(path)));
+        let is_related =
+            |own: &PathBuf, path: &Path| own.starts_with(path) || path.starts_with(own);
+        path.is_some_and(|path| self.written.iter().any(|own| is_related(own, &path)))
     }
 
     pub fn digest(&mut self, input: &Input) -> String {
@@ -79,6 +101,9 @@ impl Stamper {
     }
 
     fn stamp(&mut self, input: &Input) -> Stamp {
+        if let Some(known) = self.large.get(input) {
+            return known.clone();
+        }
         let directory = self.directory.clone();
         let timeless = |digest| Stamp {
             digest,
@@ -87,7 +112,9 @@ impl Stamper {
         let stamp = match input {
             Input::File(path) => self.file(&directory.join(path)),
             Input::Bulk(path) => fs::metadata(directory.join(path)).ok().map(by_date),
-            Input::Tree(path) => self.tree(&directory.join(path)),
+            Input::Tree(path) => self.tree(input, &directory.join(path)),
+            Input::Crowd(path) => self.crowd(input, &directory.join(path)),
+            Input::Status(path) => status(&directory.join(path)),
             Input::Packages(path) => packages(&directory.join(path)).map(timeless),
             Input::Listing(path) => listing(&directory.join(path)),
             Input::Presence(path) => presence(&directory.join(path)),
@@ -98,6 +125,8 @@ impl Stamper {
             Input::Variable(name) => {
                 env::var_os(name).map(|value| timeless(hash(value.as_encoded_bytes())))
             }
+            Input::Environment => Some(timeless(hash(&variables::lasting()))),
+            Input::Unwatched => None,
         };
         stamp.unwrap_or_else(|| timeless(ABSENT.into()))
     }
@@ -123,10 +152,26 @@ impl Stamper {
         Some(stamp)
     }
 
-    fn tree(&mut self, root: &Path) -> Option<Stamp> {
-        if let Some(known) = self.large_trees.get(root) {
-            return Some(known.clone());
+    fn crowd(&mut self, input: &Input, pattern: &Path) -> Option<Stamp> {
+        let folder = pattern.parent()?;
+        let paths = names(folder, usize::MAX)?
+            .into_iter()
+            .map(|it| folder.join(it));
+        let (mut digests, mut changed, mut count) = (blake3::Hasher::new(), None, 0);
+        for path in paths.filter(|path| crowd_of(path) == pattern) {
+            let stamp = status(&path).unwrap_or_default();
+            digests.update(format!("{:?} {}\n", path.file_name(), stamp.digest).as_bytes());
+            (changed, count) = (changed.max(stamp.changed), count + 1);
         }
+        let digest = hash(digests.finalize().as_bytes());
+        let stamp = Stamp { digest, changed };
+        if count > MANY {
+            self.large.insert(input.clone(), stamp.clone());
+        }
+        Some(stamp)
+    }
+
+    fn tree(&mut self, input: &Input, root: &Path) -> Option<Stamp> {
         let (mut waiting, mut entered) = (vec![root.to_owned()], HashSet::new());
         entered.extend(self.results.clone());
         let (mut digests, mut latest, mut count) = (blake3::Hasher::new(), None, 0);
@@ -153,7 +198,7 @@ impl Stamper {
             changed: latest,
         };
         if count > MANY {
-            self.large_trees.insert(root.into(), stamp.clone());
+            self.large.insert(input.clone(), stamp.clone());
         }
         root.exists().then_some(stamp)
     }
@@ -194,6 +239,29 @@ fn listing(folder: &Path) -> Option<Stamp> {
         stamp.digest = hash(format!("{names:?}").as_bytes());
     }
     Some(stamp)
+}
+
+/// A folder's size and date say nothing.
+fn status(path: &Path) -> Option<Stamp> {
+    let found = fs::metadata(path).ok();
+    let target = found.and_then(|it| {
+        if it.is_file() {
+            Some(by_date(it))
+        } else {
+            presence(path)
+        }
+    });
+    let Ok(link) = fs::read_link(path) else {
+        return target;
+    };
+    let target = target.unwrap_or_default();
+    let link = hash(link.as_os_str().as_encoded_bytes());
+    Some(Stamp {
+        digest: format!("link {link} to {}", target.digest),
+        changed: target
+            .changed
+            .max(changed(&fs::symlink_metadata(path).ok()?)),
+    })
 }
 
 /// A file that was born during a trial may have come before or after the trial looked.

@@ -1,43 +1,46 @@
 //! Loads `watch.c` into a trial's processes, and turns its log into the trial's inputs.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use jiff::Timestamp;
 
+use super::uses::{CROWD, Use, Uses, crowd_of, real_path};
 use crate::record::{Input, Reads};
+use crate::script::cache;
 use crate::script::embedded::{self, prepended};
 use crate::space::Probe;
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/watch.so"));
-/// More files of one type than this in neighbouring folders are a dataset. `watch.c` notes one more.
-const CROWD: usize = 64;
-/// Bounds the samples of data, and of looks for files, that one trial keeps.
-const MAX_SAMPLES: usize = 4096;
+const LOG: &str = "reads";
 const CODE: [&str; 5] = ["py", "so", "sh", "yaml", "yml"];
-const SYSTEM: [&str; 6] = ["/proc", "/sys", "/dev", "/run", "/etc", "/var"];
-/// Folders, by the start of their names, whose files follow from other inputs.
-const CACHES: [&str; 5] = [".cache", ".triton", ".nv", "torchinductor_", ".git"];
+/// What lies here describes the running machine, and is another at each look.
+const OF_THE_MOMENT: [&str; 4] = ["/proc", "/sys", "/dev", "/run"];
+const HOLDS_USERS_FILES: [&str; 2] = ["/dev/shm", "/run/media"];
 
 /// One trial's log.
 pub struct Watch {
     pub began: Timestamp,
-    log: PathBuf,
+    /// `None` if nothing is injected.
+    log: Option<PathBuf>,
     directory: PathBuf,
     /// The folders that hold autotune's own files.
     ours: Vec<PathBuf>,
+    bytecode: PathBuf,
+    /// Where the probe redirects writes. It stands for `/`.
+    pub shadow: Option<PathBuf>,
 }
 
-/// All that a trial did with one path.
-#[derive(Default)]
-struct Uses {
-    read: bool,
-    listed: bool,
-    /// It has seen what was there before it.
-    found: bool,
-    wrote: bool,
+/// The names under which the trial in `scratch` has looked up `address`, oldest first.
+pub fn names_of(scratch: &Path, address: IpAddr) -> Vec<String> {
+    let log = fs::read(scratch.join(LOG).with_extension("hosts")).unwrap_or_default();
+    let log = String::from_utf8_lossy(&log);
+    let records = log.split('\0').filter_map(|record| record.split_once(' '));
+    let named = records.filter(|(found, name)| found.parse() == Ok(address) && found != name);
+    named.map(|(_, name)| name.into()).collect()
 }
 
 impl Watch {
@@ -49,98 +52,164 @@ impl Watch {
         scratch: &Path,
         variables: &mut Vec<(OsString, OsString)>,
     ) -> Result<Self, String> {
-        let (log, mut ours) = (scratch.join("reads"), vec![scratch.to_owned()]);
+        let mut watch = Self {
+            began,
+            log: None,
+            directory: real_path(directory),
+            ours: vec![scratch.to_owned()],
+            bytecode: PathBuf::new(),
+            shadow: None,
+        };
         if probe != Probe::None && !LIBRARY.is_empty() {
             let folder = embedded::unpack(&[("watch.so", LIBRARY)]).map_err(|e| e.to_string())?;
+            let compiled = cache::compiled().map_err(|e| e.to_string())?;
+            let log = watch.log.insert(scratch.join(LOG));
             fs::write(&log, "").map_err(|e| format!("cannot write {}: {e}", log.display()))?;
             let inherited = |name: &str| {
                 let set = variables.iter().rfind(|(each, _)| each == name);
                 set.map(|(_, value)| value.clone()).or(env::var_os(name))
             };
             let preload = prepended("LD_PRELOAD", &folder.join("watch.so"), &inherited);
-            variables.extend([preload, ("AUTOTUNE_READS".into(), log.clone().into())]);
-            ours.extend(folder.parent().map(PathBuf::from));
+            watch.bytecode = compiled[0].clone();
+            variables.extend([
+                preload,
+                ("AUTOTUNE_READS".into(), log.clone().into()),
+                ("AUTOTUNE_BYTECODE".into(), watch.bytecode.clone().into()),
+            ]);
+            watch.ours.extend(folder.parent().map(PathBuf::from));
+            watch.ours.extend(compiled);
         }
-        Ok(Self {
-            began,
-            log,
-            directory: directory.canonicalize().unwrap_or(directory.into()),
-            ours,
-        })
+        Ok(watch)
     }
 
-    pub fn reads(&self) -> Reads {
-        let log = fs::read(&self.log).unwrap_or_default();
-        let (mut paths, mut inputs) = (BTreeMap::<PathBuf, Uses>::new(), BTreeSet::new());
-        let records = log.split(|&byte| byte == 0);
-        for (&kind, name) in records.filter_map(<[u8]>::split_first) {
-            // A name that is not text cannot be stored.
-            let Ok(name) = str::from_utf8(name) else {
-                continue;
+    /// So far. `None` if the trial was not watched, or not all the way.
+    pub fn uses(&self) -> Option<Uses> {
+        let log = fs::read(self.log.as_ref()?)
+            .ok()
+            .filter(|it| !it.is_empty())?;
+        Some(Uses::read(&log, |kind, path| self.meaning(kind, path)))
+    }
+
+    /// `laid_out` says whether a path is prepared data, which stands for what its makers read.
+    pub fn reads(&self, uses: Option<&Uses>, laid_out: impl Fn(&Path) -> bool) -> Reads {
+        let (began, mut written) = (self.began, BTreeSet::new());
+        let inputs = self.log.as_ref().map(|_| {
+            let Some(uses) = uses else {
+                return [Input::Unwatched].into();
             };
-            if kind == b'v' {
-                inputs.insert(Input::Variable(name.into()));
-            } else if let Some((kind, path)) = self.meaning(kind, Path::new(name)) {
-                paths.entry(path).or_default().add(kind);
+            for (path, used) in &uses.paths {
+                let is_outermost = !path.parent().is_some_and(|folder| uses.is_own(folder));
+                let is_written = used.replaced_at.is_some() || used.updated;
+                if is_written && is_outermost && path.to_str().is_some() {
+                    written.insert(path.clone());
+                }
+            }
+            self.inputs(uses, laid_out)
+        });
+        Reads {
+            began,
+            inputs,
+            written,
+        }
+    }
+
+    fn inputs(&self, uses: &Uses, laid_out: impl Fn(&Path) -> bool) -> BTreeSet<Input> {
+        let mut inputs = BTreeSet::from_iter(uses.variables.iter().cloned().map(Input::Variable));
+        inputs.extend(uses.went_through_variables.then_some(Input::Environment));
+        let mut crowds = BTreeSet::new();
+        for (crowd, kind) in &uses.crowds {
+            let is_data = !is_installed(crowd) && !has_extension(crowd, &CODE);
+            if is_data && !b"wu".contains(kind) && !uses.is_own(crowd) && !laid_out(crowd) {
+                if b"rs".contains(kind) {
+                    crowds.insert(crowd);
+                    inputs.insert(self.input(crowd, Input::Crowd));
+                } else {
+                    inputs.insert(self.input(&crowd.with_file_name(""), Input::Listing));
+                }
             }
         }
-        let is_rewritten = |(_, uses): &(&PathBuf, &Uses)| uses.read && uses.wrote;
-        let rewritten = paths.iter().filter(is_rewritten);
-        let rewritten = rewritten.map(|(path, _)| path.clone()).collect();
-        inputs.extend(classify(&paths));
-        Reads {
-            began: self.began,
-            inputs: (!log.is_empty()).then_some(inputs),
-            rewritten,
+        // Files of one type in neighbouring folders are a dataset too, as one for each class is.
+        let neighbours = |path: &Path| {
+            let around = path.ancestors().nth(2).map(PathBuf::from);
+            (around, path.extension().map(OsStr::to_owned))
+        };
+        let mut counts = HashMap::<_, usize>::new();
+        for (path, _) in uses.paths.iter().filter(|(_, used)| used.read) {
+            *counts.entry(neighbours(path)).or_default() += 1;
+        }
+        for (path, used) in uses.paths.iter().filter(|(path, _)| !laid_out(path)) {
+            inputs.extend(site_packages(path).map(|folder| self.input(folder, Input::Packages)));
+            if used.searched_for_packages {
+                inputs.insert(self.input(path, Input::Packages));
+            }
+            let in_crowd = crowds.contains(&crowd_of(path));
+            let is_dataset = used.read && counts[&neighbours(path)] >= CROWD;
+            let kind = kind_of(path, used, is_dataset);
+            let kind = kind.filter(|_| !in_crowd || used.listings > 0 || used.moved);
+            inputs.extend(kind.map(|kind| self.input(path, kind)));
+        }
+        inputs
+    }
+
+    fn input(&self, path: &Path, kind: fn(PathBuf) -> Input) -> Input {
+        // A name that is not text cannot be stored, so a folder around it stands for it.
+        let text = path.ancestors().find(|it| it.to_str().is_some());
+        let text = text.expect("the root is text");
+        let short = text.strip_prefix(&self.directory).unwrap_or(text).into();
+        if text == path {
+            kind(short)
+        } else {
+            Input::Tree(short)
         }
     }
 
-    /// What a record says about the user's files, if anything.
-    fn meaning(&self, kind: u8, path: &Path) -> Option<(u8, PathBuf)> {
-        if self.ours.iter().any(|folder| path.starts_with(folder)) {
+    /// Which of the user's files a record is about, if any.
+    fn meaning(&self, kind: u8, path: &Path) -> Option<PathBuf> {
+        let path = match self.shadow.as_ref().map(|it| path.strip_prefix(it)) {
+            // The probe looks for a copy of everything.
+            Some(Ok(_)) if !b"rwu".contains(&kind) => return None,
+            // It also copies each folder on the way to a file, which makes none the trial's own.
+            Some(Ok(inside)) => Some(Path::new("/").join(inside)).filter(|it| !it.is_dir())?,
+            _ => path.components().collect(),
+        };
+        let path = match path.strip_prefix(&self.bytecode) {
+            Ok(inside) => Path::new("/").join(inside),
+            Err(_) => path,
+        };
+        let is_under = |folders: &[&str]| folders.iter().any(|folder| path.starts_with(folder));
+        let writes = self.shadow.as_deref().and_then(Path::parent);
+        let mut ours = self.ours.iter().map(PathBuf::as_path).chain(writes);
+        if ours.any(|folder| path.starts_with(folder))
+            || is_under(&OF_THE_MOMENT) && !is_under(&HOLDS_USERS_FILES)
+            // Committing an answer must not make it stale.
+            || path.iter().any(|part| part == ".git")
+        {
             return None;
         }
-        let path: PathBuf = match path.strip_prefix(&self.directory) {
-            Ok(inside) => inside.components().collect(),
-            Err(_) if is_of_the_system(path) => return None,
-            Err(_) => path.components().collect(),
-        };
         if !path.iter().any(|part| part == "__pycache__") {
-            return Some((kind, path));
+            return Some(path);
         }
         // Python opens only the compiled copy of a module that it has seen before.
         let module = path.file_name()?.to_str()?.split('.').next()?;
         let source = path.parent()?.with_file_name(format!("{module}.py"));
-        (kind == b'r' && path.extension()? == "pyc").then_some((kind, source))
+        (kind == b'r' && path.extension()? == "pyc").then(|| self.meaning(kind, &source))?
     }
 }
 
-impl Uses {
-    fn add(&mut self, kind: u8) {
-        match kind {
-            b'w' => self.wrote = true,
-            // From here on it sees its own work.
-            _ if self.wrote => {}
-            b'm' => {}
-            _ => {
-                self.found = true;
-                self.read |= kind == b'r';
-                self.listed |= kind == b'l';
-            }
-        }
-    }
-}
-
-fn is_of_the_system(path: &Path) -> bool {
-    let holds_users_files = [
-        "/dev/shm",
-        "/run/media",
-        "/var/tmp",
-        "/var/home",
-        "/var/lib",
-    ];
-    let is_under = |folders: &[&str]| folders.iter().any(|folder| path.starts_with(folder));
-    is_under(&SYSTEM) && !is_under(&holds_users_files)
+/// How closely `path` is to be compared, if at all.
+fn kind_of(path: &Path, used: &Use, is_dataset: bool) -> Option<fn(PathBuf) -> Input> {
+    // An extension module is loaded where nothing can watch, just after Python has found it.
+    let read = used.read || used.measured && has_extension(path, &["so"]);
+    Some(match used {
+        _ if is_installed(path) => read.then_some(Input::Bulk)?,
+        Use { moved: true, .. } => Input::Tree,
+        Use { listings: 1.., .. } => Input::Listing,
+        _ if is_dataset && !has_extension(path, &CODE) => Input::Bulk,
+        _ if read => Input::File,
+        // The size of a log that it adds to, or of a file that it replaces, is not what it asked.
+        Use { measured: true, .. } if !used.updated && used.replaced_at.is_none() => Input::Status,
+        _ => (used.measured || used.found || used.missed).then_some(Input::Presence)?,
+    })
 }
 
 pub(super) fn has_extension(path: &Path, extensions: &[&str]) -> bool {
@@ -154,64 +223,9 @@ fn site_packages(path: &Path) -> Option<&Path> {
     path.ancestors().find(is_it)
 }
 
-fn is_standard_library(path: &Path) -> bool {
-    let path = path.to_string_lossy();
-    path.contains("/lib/python3") || path.contains("/lib64/python3")
-}
-
-fn is_cached(path: &Path) -> bool {
-    let mut parts = path.iter().filter_map(OsStr::to_str);
-    parts.any(|part| CACHES.iter().any(|cache| part.starts_with(cache)))
-}
-
-fn classify(paths: &BTreeMap<PathBuf, Uses>) -> Vec<Input> {
-    let is_module = |path: &Path, uses: &Uses| uses.read && has_extension(path, &["py"]);
-    // Imports list these, and results and logs come and go in them.
-    let modules = paths.iter().filter(|(path, uses)| is_module(path, uses));
-    let mut import_folders = BTreeSet::from_iter(modules.flat_map(|(path, _)| path.ancestors()));
-    import_folders.insert(Path::new(""));
-
-    let (mut inputs, mut crowds) = (Vec::new(), HashMap::<_, Vec<&PathBuf>>::new());
-    for (path, uses) in paths {
-        // An extension module is loaded where nothing can watch, just after Python has found it.
-        let read = uses.read || uses.found && has_extension(path, &["so"]);
-        let packages = site_packages(path);
-        inputs.extend(packages.map(|folder| Input::Packages(folder.into())));
-        let is_download = || path.iter().any(|part| part == "hub") && !uses.wrote;
-        let kind = if packages.is_some() || is_standard_library(path) {
-            inputs.extend(read.then(|| Input::Bulk(path.clone())));
-            continue;
-        } else if is_cached(path) {
-            inputs.extend((read && is_download()).then(|| Input::Bulk(path.clone())));
-            continue;
-        } else if read && has_extension(path, &CODE) {
-            inputs.push(Input::File(path.clone()));
-            continue;
-        } else if read {
-            b'r'
-        } else if uses.wrote || import_folders.contains(path.as_path()) {
-            continue;
-        } else if uses.listed {
-            b'l'
-        } else {
-            b'f'
-        };
-        let neighbours = (kind, path.ancestors().nth(2), path.extension());
-        crowds.entry(neighbours).or_default().push(path);
-    }
-
-    let mut crowds = Vec::from_iter(crowds);
-    crowds.sort_by_key(|(key, members)| (members.len(), *key));
-    let samples = crowds.into_iter().flat_map(|((kind, ..), members)| {
-        let is_dataset = members.len() > CROWD;
-        let sample = members.into_iter().take(CROWD).cloned();
-        sample.map(move |path| match kind {
-            b'r' if is_dataset => Input::Bulk(path),
-            b'r' => Input::File(path),
-            b'l' => Input::Listing(path),
-            _ => Input::Presence(path),
-        })
-    });
-    inputs.extend(samples.take(MAX_SAMPLES));
-    inputs
+fn is_installed(path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    site_packages(path).is_some()
+        || text.contains("/lib/python3")
+        || text.contains("/lib64/python3")
 }

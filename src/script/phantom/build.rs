@@ -5,11 +5,12 @@ use std::fs;
 use std::path::PathBuf;
 
 const FOLDER: &str = "src/script/phantom";
-const SOURCES: [&str; 9] = [
+const SOURCES: [&str; 10] = [
     "card.c",
     "collectives.c",
     "errors.c",
     "graphs.c",
+    "holes.c",
     "idle.c",
     "memory.c",
     "plans.c",

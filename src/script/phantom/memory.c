@@ -193,7 +193,7 @@ API int cuMemRelease(uint64_t piece) {
     return SUCCESS;
 }
 
-static bool is_zeros(const char *start, size_t bytes) {
+bool is_zeros(const char *start, size_t bytes) {
     return !bytes || (!*start && !memcmp(start, start + 1, bytes - 1));
 }
 

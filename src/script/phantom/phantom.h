@@ -48,6 +48,7 @@ int refuse(const char *feature);
 _Noreturn void give_up(const char *cause);
 
 /* memory.c */
+bool is_zeros(const char *start, size_t bytes);
 void copy_values(void *to, const void *from, size_t bytes);
 
 #endif

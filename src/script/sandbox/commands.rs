@@ -4,6 +4,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use super::allowed::Allowed;
 use crate::script::embedded::{self, Inherited};
 
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -27,7 +28,12 @@ pub struct StandIns {
 }
 
 /// Only what is installed gets a stand-in, because scripts look for `sbatch` to learn where they are.
-pub fn install(scratch: &Path, directory: &Path, inherited: Inherited) -> io::Result<StandIns> {
+pub fn install(
+    scratch: &Path,
+    directory: &Path,
+    allowed: &Allowed,
+    inherited: Inherited,
+) -> io::Result<StandIns> {
     let unpacked = embedded::unpack(&[SCRIPT]).map_err(io::Error::other)?;
     let mut stand_ins = StandIns {
         folder: scratch.join("bin"),
@@ -38,18 +44,15 @@ pub fn install(scratch: &Path, directory: &Path, inherited: Inherited) -> io::Re
     let path = inherited("PATH").unwrap_or_else(|| DEFAULT_PATH.into());
     let folders = env::split_paths(&path).chain(SYSTEM_PATH.map(PathBuf::from));
     let folders = Vec::from_iter(folders.map(|folder| directory.join(folder)));
-    let allowed = inherited("AUTOTUNE_ALLOW").unwrap_or_default();
-    let allowed = allowed.to_string_lossy();
-    let is_allowed = |name: &&str| allowed.split([',', ' ']).any(|word| word == *name);
-    let names = REFUSED.split(' ').chain(JUDGED.split(' '));
-    for name in names.filter(|name| !is_allowed(name)) {
+    for name in REFUSED.split(' ').chain(JUDGED.split(' ')) {
         let found = folders.iter().map(|folder| folder.join(name));
         let found = Vec::from_iter(found.filter(|path| path.is_file()));
         if !found.is_empty() {
             symlink(&stand_ins.script, stand_ins.folder.join(name))?;
         }
         // Downloads through `git`, `scp` and `rsync` need the real `ssh`.
-        if name != "ssh" && REFUSED.split(' ').any(|refused| refused == name) {
+        let stays_real = name == "ssh" || allowed.words().any(|word| word == name);
+        if !stays_real && REFUSED.split(' ').any(|refused| refused == name) {
             // A link may lead to a program of many names, such as BusyBox.
             let files = found.iter().filter_map(|path| path.canonicalize().ok());
             (stand_ins.refused).extend(files.filter(|file| file.ends_with(name)));

@@ -1,12 +1,17 @@
 //! The process that encloses itself, and then becomes the command.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{self, Command};
 use std::{env, fs, io};
 
-use super::Plan;
+use rustix::thread::UnshareFlags;
+
+use super::processes::{self, First};
+use super::{Isolation, Plan, guard, handover, namespace, network, rules, view};
 
 /// The hidden subcommand. Its arguments are the scratch folder and then the command, without which
 /// it only tries the plan.
@@ -16,8 +21,7 @@ pub const ENCLOSE_COMMAND: &str = "__enclose";
 const FAILED: i32 = 125;
 
 pub(super) fn command(first_argument: &Path) -> Command {
-    let running = Some(PathBuf::from("/proc/self/exe")).filter(|link| link.exists());
-    let mut command = Command::new(running.or(env::current_exe().ok()).unwrap_or_default());
+    let mut command = Command::new("/proc/self/exe");
     command.arg(ENCLOSE_COMMAND).arg(first_argument);
     command
 }
@@ -37,50 +41,59 @@ fn become_command(arguments: &[OsString]) -> io::Result<()> {
     let [scratch, command @ ..] = arguments else {
         return Err(io::Error::other("this subcommand is autotune's own"));
     };
-    #[cfg(target_os = "linux")]
-    if scratch == super::namespace::MAP_PARENT {
-        return super::namespace::map_parent();
+    if scratch == namespace::MAP_PARENT {
+        return namespace::map_parent();
     }
     let plan: Plan = serde_json::from_slice(&fs::read(Path::new(scratch).join(Plan::FILE))?)?;
-    let namespace = restrict(&plan).map_err(|error| {
+    let cannot_isolate = |error| {
         io::Error::other(format!(
             "cannot isolate the trial: {error}; set AUTOTUNE_ISOLATION=landlock to do without mounts"
         ))
-    })?;
+    };
+    let nothing = File::open("/dev/null")?;
+    let (first, mut handles) = restrict(&plan).map_err(cannot_isolate)?;
     let [program, arguments @ ..] = command else {
         return Ok(());
     };
-    let error = Command::new(program)
-        .args(arguments)
-        .envs(plan.late_variables)
-        .envs(namespace.map(|name| ("AUTOTUNE_NAMESPACE", name)))
-        .exec();
+    let mut command = Command::new(program);
+    if plan.isolation == Isolation::Namespace {
+        // By this the probe knows that it is still inside.
+        command.env("AUTOTUNE_NAMESPACE", fs::read_link("/proc/self/ns/mnt")?);
+    }
+    if plan.is_guarded {
+        handles.push(guard::install(&plan).map_err(cannot_isolate)?);
+    }
+    handover::send(io::stdin().as_fd(), handles)?;
+    rustix::stdio::dup2_stdin(nothing)?;
+    command.args(arguments).envs(plan.late_variables);
+    let error = match first {
+        Some(first) => first.run(command),
+        None => command.exec(),
+    };
     let message = format!("cannot start `{}`: {error}", program.display());
     Err(io::Error::other(message))
 }
 
-/// Gives the name of the mount namespace, by which the probe knows that it is still inside.
-#[cfg(target_os = "linux")]
-fn restrict(plan: &Plan) -> io::Result<Option<PathBuf>> {
-    use super::{Isolation, namespace, rules, view};
-
-    let mut name = None;
+/// Also gives the handles by which the worker sees what the trial has written.
+fn restrict(plan: &Plan) -> io::Result<(Option<First>, Vec<OwnedFd>)> {
+    let (mut first, mut handles) = (None, Vec::new());
     match plan.isolation {
         Isolation::Namespace => {
-            view::build(plan, namespace::enter(plan.joined_from)?)?;
-            name = Some(fs::read_link("/proc/self/ns/mnt")?);
+            let privilege = namespace::enter(plan.joined_from)?;
+            if plan.has_own_network {
+                let interfaces = if_addrs::get_if_addrs()?;
+                namespace::unshare(UnshareFlags::NEWNET)?;
+                network::set_up(&interfaces)?;
+            }
+            if plan.has_own_processes {
+                namespace::unshare(UnshareFlags::NEWIPC)?;
+                first = Some(processes::enter()?);
+            }
+            handles.extend(view::build(plan, privilege)?);
         }
-        Isolation::Landlock => rules::allow_only(&plan.places.writable(&plan.layers))?,
+        Isolation::Landlock => rules::allow_only(&plan.open_to_landlock())?,
         Isolation::None => {}
     }
     namespace::give_up_rebooting();
-    Ok(name)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn restrict(_: &Plan) -> io::Result<Option<PathBuf>> {
-    match env::args_os().nth(3) {
-        Some(_) => Ok(None),
-        None => Err(io::ErrorKind::Unsupported.into()),
-    }
+    Ok((first, handles))
 }

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::{fs, io};
 
 use rustix::process::{
-    getegid, geteuid, parent_process_death_signal, set_parent_process_death_signal,
+    Pid, getegid, geteuid, parent_process_death_signal, set_parent_process_death_signal,
 };
 use rustix::thread::{
     CapabilitySet, LinkNameSpaceType, UnshareFlags, move_into_link_name_space,
@@ -85,7 +85,16 @@ pub fn give_up_rebooting() {
     let _ = remove_capability_from_bounding_set(CapabilitySet::SYS_BOOT);
 }
 
-fn unshare(flags: UnshareFlags) -> io::Result<()> {
+pub fn unshare(flags: UnshareFlags) -> io::Result<()> {
     // SAFETY: the hazard is in unsharing descriptors between threads, which no caller asks for.
     Ok(unsafe { rustix::thread::unshare_unsafe(flags) }?)
+}
+
+/// Gives the child in the parent, and `None` in the child.
+pub fn fork() -> io::Result<Option<Pid>> {
+    // SAFETY: the enclosing process has one thread, so the child may do all that it could.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        child => Ok(Pid::from_raw(child)),
+    }
 }

@@ -60,19 +60,16 @@ is_harmless() {
     esac
 }
 
-# The names of what is fetched tell autotune which files to keep.
-note_downloads() {
-    previous=
-    for word; do
-        case $previous in -o | -O | -*[a-zA-Z][oO] | --output*) file=$word ;; *) file= ;; esac
-        case $word in *://*) file=${word%%\?*} ;; esac
-        [ -z "$file" ] || printf '%s\n' "${file##*/}" >>"$AUTOTUNE_STAND_INS/../downloads"
-        previous=$word
-    done
+is_allowed() {
+    case ,$AUTOTUNE_ALLOW, in *[,\ ]"$name"[,\ ]*) return 0 ;; esac
+    return 1
 }
 
-if is_harmless "$@"; then
-    case $name in curl | wget) note_downloads "$@" ;; esac
+if is_allowed || is_harmless "$@"; then
+    # The guard looks for this in a process that connects.
+    export AUTOTUNE_MAY_CONNECT=1
+    # Git looks at every file of a project to say which commit it is on.
+    [ "$name" != git ] || export AUTOTUNE_READS=
     rest=$PATH:
     PATH=
     while [ -n "$rest" ]; do

@@ -4,10 +4,9 @@
 //! cannot be had, a write fails and does not land.
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, OsString};
+use std::ffi::CString;
 use std::fs::{self, File, Permissions};
-use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStringExt;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, chroot, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, io};
@@ -19,35 +18,17 @@ use rustix::mount::{
     mount_remount,
 };
 
-use super::layers::{LOWER, UPPER};
+use super::changes::{LOWER, Layout, UPPER, WORK, copy_all};
+use super::mounts::{self, Mount};
 use super::namespace::Privilege;
-use super::places::{KERNEL_FOLDERS, is_writable};
+use super::places::{SHARED_MEMORY, is_the_kernels, is_writable, under};
 use super::{Plan, rules};
-
-/// A socket does not answer through an overlay. These are needed: names of users and hosts,
-/// NVIDIA's daemons, and the credentials with which `srun` starts ranks.
-const SERVICES: [&str; 9] = [
-    "/run/nscd",
-    "/run/systemd/resolve",
-    "/run/systemd/userdb",
-    "/var/lib/sss/pipes",
-    "/run/nvidia-persistenced",
-    "/run/nvidia-fabricmanager",
-    "/run/nvidia",
-    "/tmp/nvidia-mps",
-    "/run/munge",
-];
+use crate::script::scratch;
 
 /// In a folder with mounts in it, each entry needs a mount. Past this many, only named ones do.
 const MOST_ENTRIES: usize = 256;
 /// A larger file in such a folder is read-only.
 const LARGEST_COPY: u64 = 1 << 20;
-
-struct Mount {
-    flags: MountFlags,
-    /// More may be mounted in it at any time.
-    is_automatic: bool,
-}
 
 struct View<'a> {
     plan: &'a Plan,
@@ -60,27 +41,33 @@ struct View<'a> {
     layer_count: usize,
 }
 
-pub fn build(plan: &Plan, privilege: Privilege) -> io::Result<()> {
+/// Gives the new root, the folder of writes, and the namespace.
+pub fn build(plan: &Plan, privilege: Privilege) -> io::Result<[OwnedFd; 3]> {
     let downstream = MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC;
     mount_change("/", downstream)?;
     let mut view = View {
         plan,
         privilege,
-        mounts: mounts()?,
-        read_only: plan.layers.join("read-only"),
-        root: plan.layers.join("root"),
+        mounts: mounts::all()?,
+        read_only: plan.writes.join("read-only"),
+        root: plan.writes.join("root"),
         covered: Vec::new(),
         layer_count: 0,
     };
     view.start_read_only()?;
     view.cover(Path::new("/"))?;
+    view.cover_shared_memory()?;
+    plan.layout.iter().try_for_each(|it| view.lay_out(it))?;
     view.make_exceptions()?;
+    let handles = [&view.root, &plan.writes, Path::new("/proc/self/ns/mnt")].map(File::open);
+    let [root, writes, namespace] = handles;
     env::set_current_dir(&view.root)?;
     // The kernel lets a process into no further user namespace while its root is not the topmost.
     mount_move(".", "/")?;
     chroot(".")?;
     env::set_current_dir(&plan.places.directory)?;
-    view.guard_later_mounts()
+    view.guard_later_mounts()?;
+    Ok([root?.into(), writes?.into(), namespace?.into()])
 }
 
 impl View<'_> {
@@ -109,6 +96,18 @@ impl View<'_> {
         Ok(mount_bind_recursive(from, to)?)
     }
 
+    /// Where to change `path` in the view. Until the root has moved, a link would lead out of it.
+    fn shown(&self, path: &Path) -> io::Result<PathBuf> {
+        let shown = under(&self.root, path);
+        match shown.ancestors().skip(1).find(|it| it.is_symlink()) {
+            Some(_) => Err(io::Error::other(format!(
+                "a link leads to {}",
+                path.display()
+            ))),
+            None => Ok(shown),
+        }
+    }
+
     fn mount_of(&self, path: &Path) -> Option<&Mount> {
         path.ancestors().find_map(|at| self.mounts.get(at))
     }
@@ -127,7 +126,7 @@ impl View<'_> {
     /// Makes `folder`, which the view shows read-only, take writes.
     fn cover(&mut self, folder: &Path) -> io::Result<()> {
         let inner = self.mounts_in(folder);
-        if is_the_kernels(folder) {
+        if is_the_kernels(folder) || folder.starts_with(SHARED_MEMORY) {
             return Ok(());
         }
         if !self.mount_of(folder).is_none_or(Mount::is_writable) {
@@ -137,9 +136,12 @@ impl View<'_> {
             return Ok(());
         }
         if inner.is_empty() || self.privilege == Privilege::Mounts {
-            if self.overlay(folder).is_ok() {
+            let layer = self.new_layer(folder)?;
+            if self.overlay(&layer, folder, folder).is_ok() {
                 return inner.iter().try_for_each(|path| self.show_covered(path));
-            } else if inner.is_empty() {
+            }
+            scratch::remove(&layer);
+            if inner.is_empty() {
                 return Ok(());
             }
         }
@@ -167,19 +169,26 @@ impl View<'_> {
         }
     }
 
+    /// Makes an empty folder for the writes that `folder` is to take.
     fn new_layer(&mut self, folder: &Path) -> io::Result<PathBuf> {
         self.layer_count += 1;
-        let layer = self.plan.layers.join(self.layer_count.to_string());
+        let layer = self.plan.writes.join(self.layer_count.to_string());
         fs::create_dir(&layer)?;
+        if folder == Path::new(SHARED_MEMORY) {
+            // CUDA can pin only pages that are in RAM, and too small a size must fail as ever.
+            let found = rustix::fs::statvfs(folder)?;
+            let size = CString::new(format!("size={}", found.f_blocks * found.f_frsize))?;
+            mount("tmpfs", &layer, "tmpfs", MountFlags::NODEV, size.as_c_str())?;
+        }
         symlink(folder, layer.join(LOWER))?;
-        make_like(folder, &layer.join(UPPER))?;
         Ok(layer)
     }
 
-    fn overlay(&mut self, folder: &Path) -> io::Result<()> {
-        let layer = self.new_layer(folder)?;
+    /// Shows `lower` at `folder`, with its writes in `layer`.
+    fn overlay(&mut self, layer: &Path, lower: &Path, folder: &Path) -> io::Result<()> {
+        make_like(lower, &layer.join(UPPER))?;
         // The kernel cannot copy up another user's folder, such as `/home`, on the way to one's own.
-        if self.privilege == Privilege::Borrowed {
+        if self.privilege == Privilege::Borrowed && lower == folder {
             for named in &self.plan.places.named {
                 match named.strip_prefix(folder) {
                     Ok(rest) if named != folder => make_like(named, &layer.join(UPPER).join(rest))?,
@@ -187,12 +196,12 @@ impl View<'_> {
                 }
             }
         }
-        fs::create_dir(layer.join("work"))?;
+        fs::create_dir(layer.join(WORK))?;
         // A descriptor and relative paths spare us the options' rules for commas and colons.
-        let lower = rustix::fs::open(folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-        env::set_current_dir(&layer)?;
+        let lower = rustix::fs::open(lower, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        env::set_current_dir(layer)?;
         let folders = format!(
-            "lowerdir=/proc/self/fd/{},upperdir={UPPER},workdir=work",
+            "lowerdir=/proc/self/fd/{},upperdir={UPPER},workdir={WORK}",
             lower.as_raw_fd()
         );
         // Without `volatile`, the end of each trial would flush the whole disk.
@@ -220,6 +229,7 @@ impl View<'_> {
     /// Stands a new folder with the same entries in the place of one that no overlay can cover.
     fn rebuild(&mut self, folder: &Path, entries: &[PathBuf]) -> io::Result<()> {
         let upper = self.new_layer(folder)?.join(UPPER);
+        make_like(folder, &upper)?;
         mount_bind_recursive(&upper, under(&self.root, folder))?;
         self.covered.push(folder.into());
         for path in entries {
@@ -245,29 +255,62 @@ impl View<'_> {
         Ok(())
     }
 
+    fn cover_shared_memory(&mut self) -> io::Result<()> {
+        let folder = Path::new(SHARED_MEMORY);
+        if !folder.is_dir() {
+            return Ok(());
+        }
+        let layer = self.new_layer(folder)?;
+        if self.overlay(&layer, folder, folder).is_err() {
+            // It is then empty, but still the trial's own.
+            mount_bind_recursive(layer.join(UPPER), under(&self.root, folder))?;
+        }
+        Ok(())
+    }
+
+    /// A new folder is mounted, so its size costs nothing. An overlay cannot take the prepared
+    /// files as a second lower layer, since they lie inside its first.
+    fn lay_out(&mut self, layout: &Layout) -> io::Result<()> {
+        for path in &layout.removed {
+            scratch::remove(&self.shown(path)?);
+        }
+        for path in &layout.roots {
+            let (stored, shown) = (under(&layout.files, path), self.shown(path)?);
+            scratch::remove(&shown);
+            if fs::symlink_metadata(&stored)?.is_dir() && !path.starts_with(SHARED_MEMORY) {
+                fs::create_dir_all(&shown)?;
+                let layer = self.new_layer(path)?;
+                if self.overlay(&layer, &stored, path).is_ok() {
+                    continue;
+                }
+            }
+            copy_all(&stored, &shown)?;
+        }
+        Ok(())
+    }
+
     fn make_exceptions(&mut self) -> io::Result<()> {
         let (plan, directory) = (self.plan, &self.plan.places.directory);
-        for service in SERVICES {
-            if let Ok(path) = Path::new(service).canonicalize() {
-                let _ = self.show(&path);
-            }
+        // A socket does not answer through an overlay.
+        for path in plan.open_sockets() {
+            let _ = self.show(&path);
         }
-        let is_asked_for = plan.places.real.contains(directory);
-        let shadow = plan.layers.join("shadow");
-        let (around, others): (Vec<_>, Vec<_>) =
-            (plan.places.real.iter()).partition(|path| directory.starts_with(path));
-        for path in &around {
-            mount_bind_recursive(*path, under(&self.root, path))?;
-        }
-        if !is_asked_for && (!around.is_empty() || directory.starts_with("/dev/shm")) {
-            self.show(directory)?;
-            self.overlay(directory)?;
-            for path in self.mounts_in(directory) {
-                self.show_covered(&path)?;
-            }
-        }
-        for path in others.into_iter().chain(shadow.exists().then_some(&shadow)) {
+        for path in &plan.places.real {
             mount_bind_recursive(path, under(&self.root, path))?;
+        }
+        for (path, rendered) in &plan.configs {
+            let shown = self.shown(path)?;
+            // A file that this user may not change can still be mounted on.
+            if plan.is_writable(path)
+                || shown.is_symlink()
+                || fs::write(&shown, fs::read(rendered)?).is_err()
+            {
+                mount_bind_recursive(rendered, shown)?;
+            }
+        }
+        if plan.has_own_processes {
+            let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+            mount("proc", self.root.join("proc"), "proc", flags, None)?;
         }
         for program in &plan.replaced {
             mount_bind_recursive(&plan.stand_in, under(&self.root, program))?;
@@ -288,7 +331,7 @@ impl View<'_> {
         if self.mounts.is_empty() || !rules::are_supported() {
             return Ok(());
         }
-        let mut allowed = self.plan.places.writable(&self.plan.layers);
+        let mut allowed = self.plan.open_to_landlock();
         allowed.extend(self.covered.iter().cloned());
         for folder in self.mounts.keys().flat_map(|path| path.ancestors().skip(1)) {
             if self
@@ -308,53 +351,6 @@ impl View<'_> {
         });
         rules::allow_only(&allowed)
     }
-}
-
-impl Mount {
-    fn is_writable(&self) -> bool {
-        !self.flags.contains(MountFlags::RDONLY) && !self.is_automatic
-    }
-}
-
-fn mounts() -> io::Result<BTreeMap<PathBuf, Mount>> {
-    let table = fs::read("/proc/self/mountinfo")?;
-    let mounts = table.split(|byte| *byte == b'\n').filter_map(|line| {
-        let mut fields = line.split(|byte| *byte == b' ');
-        let (path, options) = (fields.nth(4)?, fields.next()?);
-        // A user namespace may not clear these, so a remount has to repeat them.
-        let flags = options.split(|byte| *byte == b',').map(|name| match name {
-            b"ro" => MountFlags::RDONLY,
-            b"nosuid" => MountFlags::NOSUID,
-            b"nodev" => MountFlags::NODEV,
-            b"noexec" => MountFlags::NOEXEC,
-            _ => MountFlags::empty(),
-        });
-        let found = Mount {
-            flags: flags.collect(),
-            is_automatic: fields.skip_while(|field| *field != b"-").nth(1)? == b"autofs",
-        };
-        Some((unescaped(path), found))
-    });
-    Ok(mounts.collect())
-}
-
-/// The table writes a space as `\040`.
-fn unescaped(path: &[u8]) -> PathBuf {
-    let mut parts = path.split(|byte| *byte == b'\\');
-    let mut bytes = parts.next().unwrap_or_default().to_vec();
-    for (octal, rest) in parts.filter_map(|part| part.split_at_checked(3)) {
-        bytes.extend(u8::from_str_radix(&String::from_utf8_lossy(octal), 8));
-        bytes.extend(rest);
-    }
-    OsString::from_vec(bytes).into()
-}
-
-fn is_the_kernels(path: &Path) -> bool {
-    KERNEL_FOLDERS.iter().any(|folder| path.starts_with(folder))
-}
-
-fn under(root: &Path, path: &Path) -> PathBuf {
-    root.join(path.strip_prefix("/").unwrap_or(path))
 }
 
 /// Makes a folder that allows this user what `real` does.

@@ -188,7 +188,10 @@ impl<'a> Checker<'a> {
         config: &Config,
     ) -> Result<(Finished, Option<PathBuf>), Error> {
         let (out, observer) = (&self.context.options.out, self.context.observer);
-        let mut pool = (self.context).listening(venue.pool(self.space, self.context), out);
+        let mut pool = (self.context).listening(
+            venue.pool(self.space, self.context),
+            store::check_logs_in(out),
+        );
         pool.add(venue.job(self.space, config, size, self.context)?);
         while let Some(attempt) = pool.next()? {
             let report = &attempt.finished.report;

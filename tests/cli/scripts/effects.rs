@@ -56,7 +56,7 @@ fn only_a_scripts_downloads_leave_the_trial() {
             Vec::from_iter(requests.try_iter()),
             fetched.map(|path| format!("GET /{path}"))
         );
-        assert_eq!(scratch.read("labels.txt"), "served");
+        assert!(!scratch.path("labels.txt").exists());
     }
 }
 

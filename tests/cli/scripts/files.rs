@@ -45,7 +45,7 @@ fn assert_leaves_run_alone(scratch: &Scratch) {
 
 #[test]
 fn a_script_sees_its_own_changes_and_the_user_sees_none() {
-    let rest = "[env]\nAUTOTUNE_KEEP_NEW_FILES = \"0\"\n[space]\nbatch_size = 1";
+    let rest = "[space]\nbatch_size = 1";
     assert_leaves_run_alone(&with_earlier_run(space("python {scripts}/vandal.py", rest)));
 }
 
@@ -68,7 +68,7 @@ open('run/features.npy', 'w').write('from a trial')
 }
 
 #[test]
-fn a_download_is_kept_and_a_named_folder_is_writable() {
+fn only_a_named_folder_is_writable() {
     let source = "
 import os
 os.makedirs('data/cifar')
@@ -79,8 +79,7 @@ open('run/log.txt', 'w').write('changed')
     let rest = "[env]\nAUTOTUNE_WRITABLE = \"run\"";
     let scratch = with_earlier_run(script(&format!("{source}{REPORT_A_PEAK}"), rest));
     check(&scratch, &budget(100)).exits(0);
-    assert_eq!(scratch.read("data/cifar/batch"), "images");
-    assert!(!scratch.path("data/cifar/part").exists());
+    assert!(!scratch.path("data").exists());
     assert_eq!(scratch.read("run/log.txt"), "changed");
 }
 

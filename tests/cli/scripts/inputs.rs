@@ -4,6 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use super::isolation::shell;
 use super::{budget, check, script, space, warnings};
 use crate::support::{Run, Scratch};
 
@@ -72,25 +73,111 @@ fn a_change_in_whatever_was_read_ends_reuse_and_shows_in_exports() {
 }
 
 #[test]
-fn a_file_that_appears_ends_reuse() {
-    for source in [
-        "width = 1 + os.path.exists('data/more')",
-        "width = len(os.listdir('data'))",
+fn a_change_in_whatever_was_looked_at_ends_reuse() {
+    let optional = "try: from local import width\nexcept ImportError: width = 1";
+    let count = |pattern| format!("import glob, data.load\nwidth = len(glob.glob('{pattern}'))");
+    let moved = "os.rename('data', 'moved')\nwidth = open('moved/some').read()";
+    let child =
+        "import subprocess\nwidth = subprocess.check_output(['/bin/cat', 'data/some'], env={})";
+    let by_link = "width = len(os.path.basename(os.path.realpath('latest')))";
+    let added_to = "open('data/some', 'a').write(' ')\nwidth = open('data/some').read()";
+    for (source, change) in [
+        ("width = 1 + os.path.exists('data/more')", "touch data/more"),
+        ("width = len(os.listdir('data')) - 1", "touch data/more"),
+        (
+            "width = os.popen('find data -name s\\* | wc -l').read()",
+            "touch data/s",
+        ),
+        (optional, "echo width = 2 > local.py"),
+        (&count("*.py"), "touch other.py"),
+        (&count("data/s*"), "touch data/s"),
+        ("width = open('.cache/w').read()", "echo 2 > .cache/w"),
+        ("width = os.path.getsize('data/some')", "echo 2 > data/some"),
+        (by_link, "ln -sfn bb latest"),
+        (moved, "echo 2 > data/some"),
+        (child, "echo 2 > data/some"),
+        (added_to, "echo 2 > data/some"),
     ] {
-        let scratch = project(source);
-        assert_eq!(search(scratch.write("data/some", "")).0, 4);
-        assert_eq!(search(&scratch), (4, 0));
-        assert_eq!(search(scratch.write("data/more", "")).0, 2);
+        for isolation in ["namespace", "landlock"] {
+            let scratch = project(source);
+            let search = || search_with(&scratch, &[("AUTOTUNE_ISOLATION", isolation)]);
+            scratch.write("data/some", "1").write("data/load.py", "");
+            shell(scratch.write(".cache/w", "1"), "ln -s a latest").exits(0);
+            assert_eq!(search().0, 4, "{isolation}: {source}");
+            assert_eq!(search(), (4, 0), "{isolation}: {source}");
+            shell(&scratch, change).exits(0);
+            assert_eq!(search().0, 2, "{isolation}: {source}");
+        }
     }
 }
 
 #[test]
 fn only_variables_that_were_looked_up_count() {
-    let copies = "dict(os.environ), os.environ.copy(), list(os.environ.items())";
-    let scratch = project(&format!("{copies}\nwidth = os.getenv('WIDTH', 1)"));
-    search(&scratch);
-    assert_eq!(search_with(&scratch, &[("OTHER", "2")]), (4, 0));
-    assert_eq!(search_with(&scratch, &[("WIDTH", "2")]).0, 2);
+    for name in ["WIDTH", "MODEL_KEY", "MAX_TOKEN", "COLOR_CHANNELS"] {
+        let passes_on = "import subprocess\nsubprocess.run('true', env=os.environ)";
+        let scratch = project(&format!("{passes_on}\nwidth = os.getenv('{name}', 1)"));
+        search(&scratch);
+        assert_eq!(search_with(&scratch, &[("OTHER", "2")]), (4, 0));
+        assert_eq!(search_with(&scratch, &[(name, "2")]).0, 2);
+    }
+}
+
+#[test]
+fn a_script_that_copies_the_variables_depends_on_all_but_its_terminals() {
+    for copy in [
+        "dict(os.environ)",
+        "os.environ.copy()",
+        "dict(os.environ.items())",
+    ] {
+        let scratch = project(&format!("width = {copy}.get('WIDTH', 1)"));
+        search(&scratch);
+        assert_eq!(search_with(&scratch, &[("TMUX_PANE", "%2")]), (4, 0));
+        assert_eq!(search_with(&scratch, &[("WIDTH", "2")]).0, 2);
+    }
+}
+
+#[test]
+fn a_trial_that_could_not_be_watched_is_not_reused() {
+    let source = "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (1, 1))\n\
+                  width = open('width').read()";
+    let scratch = project(source);
+    assert_eq!(search(scratch.write("width", "1")).0, 4);
+    assert_eq!(search(scratch.write("width", "2")).0, 2);
+}
+
+#[test]
+fn a_config_is_read_at_its_own_path() {
+    let source = "
+import json, os, sys
+beside = os.path.join(os.path.dirname(sys.argv[1]), 'width')
+width = int(open(beside).read()) if os.path.exists(beside) else 1
+assert os.popen(f'cat {sys.argv[1]}').read() == open(sys.argv[1]).read()
+print(f'autotune: peak_bytes={json.load(open(sys.argv[1]))[\"batch_size\"] * width << 20}')";
+    for isolation in ["namespace", "landlock"] {
+        let (scratch, config) = (Scratch::new(), r#"{"a.b": [8], "batch_size": 8}"#);
+        scratch.write("train.py", source).write("conf/width", "4");
+        scratch.write("conf/run.json", config);
+        let line =
+            format!("--json -- AUTOTUNE_ISOLATION={isolation} python train.py conf/run.json");
+        let run = scratch.run(&format!("{} {line}", budget(100))).exits(0);
+        let answer = run.json()["recommendations"][0].take();
+        assert_eq!(answer["config"]["batch_size"], 25);
+        let real = shell(&scratch, answer["command"].as_str().unwrap());
+        real.prints(&format!("peak_bytes={}", 100 << 20));
+        assert_eq!(scratch.read("conf/run.json"), config);
+    }
+}
+
+#[test]
+fn what_trials_really_write_does_not_make_their_search_stale() {
+    let source = "import pathlib\ncache = pathlib.Path('features/all')\n\
+                  cache.exists() or cache.write_text('1')\nwidth = cache.read_text()";
+    let scratch = project(source);
+    assert_eq!(
+        search_with(&scratch, &[("AUTOTUNE_WRITABLE", "features")]).0,
+        4
+    );
+    assert!(!is_stale(&scratch, "results/space"));
 }
 
 #[test]
@@ -113,7 +200,7 @@ fn what_a_trial_wrote_is_no_input() {
 }
 
 #[test]
-fn a_dataset_is_sampled_and_stays_out_of_the_committed_file() {
+fn a_dataset_is_compared_whole_and_stays_out_of_the_committed_file() {
     let scratch = project("width = max(len(open(f'data/{n}.x').read()) for n in range(500))");
     for n in 0..500 {
         scratch.write(&format!("data/{n}.x"), "1");
@@ -122,7 +209,9 @@ fn a_dataset_is_sampled_and_stays_out_of_the_committed_file() {
     let stored: toml::Table = scratch.read("results/space/450MiB.toml").parse().unwrap();
     let inputs = stored["result"]["inputs"].as_table().unwrap();
     assert_eq!(Vec::from_iter(inputs.keys()), ["train.py"]);
+    assert_eq!(search(&scratch), (4, 0));
     assert_eq!(search(scratch.write("data/0.x", "11")).0, 2);
+    assert_eq!(search(scratch.write("data/499.x", "1111")).0, 1);
 }
 
 #[test]

@@ -12,8 +12,9 @@ use super::{budget, check, script, space, warnings};
 use crate::support::{BINARY, Run, Scratch, repository};
 
 pub const NAMESPACES: i64 = libc::SYS_unshare;
+pub const GUARD: i64 = libc::SYS_seccomp;
 const LANDLOCK: i64 = libc::SYS_landlock_create_ruleset;
-const ORDINARY_USER: &str = "setpriv --reuid 4321 --regid 4321 --clear-groups";
+pub const ORDINARY_USER: &str = "setpriv --reuid 4321 --regid 4321 --clear-groups";
 
 /// Forbids system calls to whatever `work` starts, as a container does.
 pub fn without<T: Send>(calls: &[i64], work: impl FnOnce() -> T + Send) -> T {
@@ -112,11 +113,23 @@ print('autotune: peak_bytes=1')";
 }
 
 #[test]
-fn without_either_the_user_is_told_before_the_first_trial() {
-    let source = "open('best.pt', 'w'); print('autotune: peak_bytes=1')";
+fn without_either_a_script_runs_only_if_the_user_says_so() {
+    let source =
+        "import os; os.system('touch ran'); open('best.pt', 'w'); print('autotune: peak_bytes=1')";
     let scratch = script(source, "");
     scratch.write("best.pt", "precious");
-    let run = without(&[NAMESPACES, LANDLOCK], || check(&scratch, &budget(100))).exits(0);
+    let run = |line: &str| without(&[NAMESPACES, LANDLOCK], || shell(&scratch, line));
+    let check = format!("$AUTOTUNE check space.toml --json {}", budget(100));
+    for (line, code) in [
+        (check.clone(), 2),
+        (format!("{check} --launcher env"), 1),
+        ("$AUTOTUNE init -- python train.py".into(), 0),
+    ] {
+        run(&line).exits(code).says("AUTOTUNE_ISOLATION=none");
+        assert!(!scratch.path("ran").exists());
+    }
+
+    let run = run(&format!("AUTOTUNE_ISOLATION=none {check}")).exits(0);
     let first_line = run.stderr.lines().next().unwrap();
     assert!(first_line.contains("can change your files"), "{run:?}");
     assert_eq!(warnings(&run.json()), ["not_isolated"]);
@@ -136,22 +149,22 @@ fn a_program_without_a_probe_is_isolated_only_if_it_asks() {
 }
 
 #[test]
-fn a_project_inside_a_cache_is_protected() {
+fn a_folder_that_a_cache_variable_names_is_protected() {
     for isolation in ["namespace", "landlock"] {
         let rest = "directory = 'hub/project'\nprobe = 'none'\nisolate = true\n[space]\nb = 1";
-        let scratch = space("sh -c 'rm notes; echo weights > ../models/new'", rest);
+        let scratch = space("sh -c 'rm notes; echo weights > ../models/new; true'", rest);
         scratch.write("hub/project/notes", "precious");
         scratch.write("hub/models/old", "");
         let variables = format!("HF_HOME=$PWD/hub AUTOTUNE_ISOLATION={isolation}");
         let line = format!("{variables} $AUTOTUNE check space.toml {}", budget(100));
         shell(&scratch, &line).exits(0);
         assert_eq!(scratch.read("hub/project/notes"), "precious");
-        assert_eq!(scratch.read("hub/models/new"), "weights\n");
+        assert!(!scratch.path("hub/models/new").exists());
     }
 }
 
 #[test]
-fn data_caches_are_kept_and_a_runs_state_is_not() {
+fn neither_data_nor_a_runs_state_is_kept_whatever_its_name() {
     let source = "
 import os, sys, torch
 from tokenizers import Tokenizer, models
@@ -171,18 +184,18 @@ for step in range(2):
     torch.jit.trace(model, torch.ones(4).cuda()).save('best.pt')
     with torch.package.PackageExporter('best.pt') as package: package.save_text('a', 'b', 'c')
 ";
-    let kept = "data/raw/images tokens/train.npy tokens/meta.pkl train.cache";
-    let dropped = "out/args.json out/big.npy runs/1/train.py data/features/all data/exp/x started";
+    let data = "data/raw/images tokens/train.npy tokens/meta.pkl train.cache";
+    let state = "out/args.json out/big.npy runs/1/train.py data/features/all data/exp/x started";
     for isolation in ["namespace", "landlock"] {
         let rest = format!("[env]\nAUTOTUNE_ISOLATION = '{isolation}'\n[space]\nbatch_size = 1");
-        let scratch = space(&format!("python train.py '{kept} {dropped}'"), &rest);
+        let scratch = space(&format!("python train.py '{data} {state}'"), &rest);
         scratch
             .write("train.py", source)
             .write("best.pt", "precious");
         check(&scratch, &budget(1000)).exits(0);
-        let names = format!("{kept} {dropped} checkpoint-0 out runs");
+        let names = format!("{data} {state} data tokens checkpoint-0 out runs");
         let left = names.split(' ').filter(|name| scratch.path(name).exists());
-        assert_eq!(Vec::from_iter(left).join(" "), kept, "{isolation}");
+        assert_eq!(Vec::from_iter(left).join(" "), "", "{isolation}");
         assert_eq!(scratch.read("best.pt"), "precious");
     }
 }

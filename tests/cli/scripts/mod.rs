@@ -2,24 +2,28 @@
 
 mod anatomy;
 mod cards;
+mod downloads;
 mod effects;
 mod explain;
 mod files;
 mod habits;
 mod init;
 mod inputs;
-#[cfg(target_os = "linux")]
 mod isolation;
 mod kernels;
 mod libraries;
 mod notebooks;
 mod one_line;
+mod outside;
+mod ownership;
 mod phantom;
 mod plain;
+mod prepared;
 mod ranks;
 mod rehearsal;
+mod secrets;
 mod speed;
-#[cfg(target_os = "linux")]
+mod traces;
 mod warm;
 mod weights;
 

@@ -86,6 +86,24 @@ fn a_search_stays_cold_and_says_why_where_a_fork_would_differ() {
 }
 
 #[test]
+fn a_fork_never_has_a_module_that_only_another_configuration_imports() {
+    let source = "
+import sys, torch
+batch_size = int(sys.argv[1])
+if batch_size == 1: import lean_kernels
+torch.empty(batch_size * 5 << 20, device='cuda')";
+    let knobs = "env.PYTHONPATH = 'site-packages'\nspace.batch_size = { min = 1, max = 12 }";
+    let scratch = space("python train.py {batch_size}", knobs);
+    let lean = "import torch; torch.set_default_dtype(torch.float16)";
+    scratch.write("train.py", source);
+    scratch.write("site-packages/lean_kernels.py", lean);
+    let options = format!("--json --rehearse off --jobs 1 {}", budget(110));
+    let run = scratch.run(&format!("space.toml {options}")).exits(0);
+    assert_eq!(run.json()["recommendations"][0]["config"]["batch_size"], 5);
+    run.says("only some trials import lean_kernels");
+}
+
+#[test]
 fn a_trials_log_can_be_read_while_it_runs() {
     let command = "sh -c 'echo under way; until [ -e go ]; do sleep 0.05; done'";
     let scratch = space(command, "probe = 'none'\nspace.batch_size = 1");

@@ -39,7 +39,8 @@ fn no_file_with_zeros_for_weights_outlives_a_trial() {
     check(&scratch, &options).exits(0);
     assert!(!scratch.path("data/pretrained/converted.pt").exists());
 
-    let rest = format!("[env]\nTORCH_HOME = \"torch-home\"\n{ONE}");
+    let rest =
+        format!("[env]\nTORCH_HOME = \"torch-home\"\nAUTOTUNE_WRITABLE = \"torch-home\"\n{ONE}");
     let scratch = space("python {scripts}/weights_that_matter.py cache", &rest);
     check(&scratch, &options).exits(0);
     let cached = std::fs::read(scratch.path("torch-home/converted.pt")).unwrap();

@@ -8,6 +8,7 @@ import sys
 import threading
 import urllib.request
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import aiohttp
 import boto3
@@ -18,6 +19,7 @@ from huggingface_hub import HfApi
 server = f"http://127.0.0.1:{sys.argv[1]}"
 
 urllib.request.urlretrieve(f"{server}/names.txt", "labels.txt")
+assert Path("labels.txt").read_text() == "served"
 assert requests.get(f"{server}/fetched").text == "served"
 assert subprocess.check_output(["curl", "-s", f"{server}/curled"]) == b"served"
 
