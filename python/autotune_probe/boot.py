@@ -35,7 +35,7 @@ def begin(trial: Trial) -> None:
     watch_changes(lambda name, _value: changed.append(name))
     inputs.watch_variables(trial.reads)
     if trial.bytecode:
-        bytecode.install(trial.bytecode)
+        bytecode.install(trial.bytecode, trial.folder)
     trial.cards.confine()
     trial.overlay = Overlay(trial)
     # A nursery leaves this to its forks, each of which is another trial.

@@ -56,6 +56,10 @@ class Log:
         return {os.fsdecode(record[1:]) for record in records if record.startswith(b"v")}
 
 
+def _holds_installed_code(folder: str) -> bool:
+    return any(part in folder for part in ("/site-packages", "/dist-packages", "/lib/python3"))
+
+
 def watch_imports(log: Log) -> None:
     """Call this first, since it also accounts for the imports that Python has made to get here."""
 
@@ -69,7 +73,7 @@ def watch_imports(log: Log) -> None:
 
     def find_spec(finder: Any, name: str, target: Any = None) -> Any:
         spec = find(finder, name, target)
-        if spec is None and "-packages" not in finder.path and "/lib/python3" not in finder.path:
+        if spec is None and not _holds_installed_code(finder.path):
             start = os.path.join(os.getcwd(), finder.path, name.rpartition(".")[2])
             log.append(b"n%s\0n%s.py\0" % ((os.fsencode(start),) * 2))
         return spec

@@ -62,6 +62,8 @@ class Trial:
         self.goes_past_oom = "AUTOTUNE_PAST_OOM" in variables
         #: Whether to note what a nursery for warm trials should import.
         self.learns_recipe = "AUTOTUNE_LEARN_RECIPE" in variables
+        #: Whether it runs only to show what it prepares, with a batch that may be far too large.
+        self.only_prepares = "AUTOTUNE_ONLY_PREPARES" in variables
         #: Whether only to say which settings the script takes, for a draft of its space.
         self.lists_settings = "AUTOTUNE_LIST_SETTINGS" in variables
         #: "validation" or "all": the loaders that are not shortened.

@@ -160,7 +160,7 @@ fn substitution(spot: &Spot, new: &str) -> String {
     let which = which.map_or(String::new(), |it| it.to_string());
     format!(
         " -e {}",
-        quote(&format!("{}s/{old}/{new}/{which}", spot.line))
+        quote_with_secrets(&format!("{}s/{old}/{new}/{which}", spot.line))
     )
 }
 

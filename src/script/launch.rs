@@ -41,7 +41,7 @@ pub struct Launch {
     /// What the space lists in `inputs`.
     pub(super) declared_inputs: Vec<PathBuf>,
     pub(super) claim: Claim,
-    /// The command with every searched knob at another value, where there are several.
+    /// The command with every searched knob at the far end of its range.
     contrast: Option<Box<Launch>>,
     /// Texts that must stay out of logs and results.
     pub(super) secrets: Vec<String>,
@@ -66,10 +66,12 @@ impl Launch {
             own.map_or_else(|| file.copy_in(copies), PathBuf::from)
         })?;
         let invocation = invocation.expect("it has a command");
-        let invocation = invocation.with_secrets(&command.secrets).map_err(|name| {
-            let message = format!("the command takes a secret from {name}, which is not set");
-            space.error(&message, format!("set it, as in `export {name}=...`"))
-        })?;
+        let invocation = invocation
+            .with_secrets(&command.secrets, config)
+            .map_err(|name| {
+                let message = format!("the command takes a secret from {name}, which is not set");
+                space.error(&message, format!("set it, as in `export {name}=...`"))
+            })?;
         let size = ranks::Size::of(&invocation, &command.directory, config);
         let notebook = invocation.notebook_position();
         let (mut argv, env) = (invocation.argv, BTreeMap::from_iter(invocation.env));
@@ -117,7 +119,7 @@ impl Launch {
             config: contrast.claim.config,
             ..self.claim.clone()
         };
-        Some(contrast)
+        Some(contrast.ordering("AUTOTUNE_ONLY_PREPARES", "1"))
     }
 
     /// The same command, which uses only data that was prepared `since` then.

@@ -275,7 +275,7 @@ impl ProbeRecord {
 pub fn environment(
     scratch: &Path,
     inherited: Inherited,
-) -> Result<[(OsString, OsString); 2], Error> {
+) -> Result<[(OsString, OsString); 3], Error> {
     let paths = PACKAGE.find("**/*.py").expect("the pattern is valid");
     let sources = paths.filter_map(|entry| entry.as_file());
     let named =
@@ -287,6 +287,7 @@ pub fn environment(
     let folder = embedded::unpack(&Vec::from_iter(files.chain([STARTER])))?;
     Ok([
         prepended("PYTHONPATH", &folder, inherited),
+        ("AUTOTUNE_PROBE_CODE".into(), folder.into()),
         ("AUTOTUNE_PROBE_FOLDER".into(), scratch.into()),
     ])
 }

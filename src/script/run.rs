@@ -58,7 +58,7 @@ pub struct Attendance {
     pub place: Option<String>,
     /// With what the script had read by then.
     snapshot: Option<(Snapshot, Uses)>,
-    /// Prepared data led the script another way, so it was stopped.
+    /// Prepared data led the script another way, or lacked something.
     pub went_astray: bool,
     /// Lines for the trial's log.
     pub remarks: Vec<String>,
@@ -162,7 +162,14 @@ impl<'a> Run<'a> {
 
     fn end_preparation(&self, seen: &mut Attendance, place: String, processes: &[Pid]) {
         match (self.data, &self.sandbox) {
-            (Data::From(layer), _) => seen.went_astray = !layer.terms.places.contains(&place),
+            (Data::From(Layer { terms, .. }), _) => {
+                let is_lacking = || {
+                    self.watch
+                        .uses()
+                        .is_some_and(|it| terms.was_found_lacking(&it))
+                };
+                seen.went_astray = !terms.places.contains(&place) || is_lacking();
+            }
             (Data::Kept(limit) | Data::OnlyKept(limit), Some(sandbox)) => {
                 match Snapshot::take(sandbox, &place, processes, limit) {
                     Ok(snapshot) => seen.snapshot = Some(snapshot).zip(self.watch.uses()),
@@ -186,6 +193,9 @@ impl<'a> Run<'a> {
             self.end_preparation(seen, AT_THE_END.into(), &[]);
         }
         let uses = self.watch.uses();
+        if let (Data::From(layer), Some(uses)) = (self.data, &uses) {
+            seen.went_astray |= layer.terms.was_found_lacking(uses);
+        }
         let report = self.judge(ending, uses.as_ref());
         let offer = (seen.snapshot.take().zip(uses))
             .and_then(|((snapshot, early), all)| Some(self.offer(snapshot.sift(&all)?, &early)));

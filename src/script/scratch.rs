@@ -10,7 +10,7 @@ use rustix::process::geteuid;
 use super::cache;
 
 const PREFIX: &str = "autotune-";
-/// Locked for as long as the folder's owner lives.
+/// Locked for as long as the folder's owner lives. The probe takes its date for the trial's start.
 const LOCK: &str = "in-use";
 /// Links to what a trial has made in other folders, which goes when this folder does.
 const LITTER: &str = "litter";

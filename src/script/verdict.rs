@@ -258,7 +258,7 @@ impl Judge<'_> {
     fn why_nothing_was_measured(&self) -> &'static str {
         if self.records.is_empty() {
             "nothing was measured: the probe saw no PyTorch. If this is another kind of program, \
-             set `probe = \"none\"`; if it is PyTorch, keep PYTHONPATH and drop Python's -I, -E and -S"
+             set `probe = \"none\"`; if it is PyTorch, keep its variables and drop Python's -I, -E and -S"
         } else {
             "nothing was measured: the script put no tensor on the GPU; \
              check that it chooses `cuda`, and that the device is not `cpu`"

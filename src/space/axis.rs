@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::{Trend, Value};
+use super::{Secrets, Trend, Value};
 
 /// One knob's values, in ascending order and addressed by index.
 #[derive(Clone, Debug, PartialEq)]
@@ -82,6 +82,16 @@ impl Axis {
             first: 0,
             values,
             sort: Sort::Number,
+        }
+    }
+
+    pub(super) fn take_out_secrets(&mut self, secrets: &mut Secrets) {
+        if let Values::List(values) = &mut self.values {
+            for value in values {
+                if let Value::Text(text) = value {
+                    secrets.take_from(&self.name, text);
+                }
+            }
         }
     }
 

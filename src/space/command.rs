@@ -43,6 +43,7 @@ impl Command {
     pub fn identity(&self) -> String {
         let recipe = self.recipe();
         let values = self.variables(&recipe).map(|(_, value)| value);
+        let values = values.chain(self.secrets.values().map(String::from));
         let whole = String::from_iter([recipe.clone()].into_iter().chain(values));
         blake3::hash(whole.as_bytes()).to_hex()[..8].into()
     }

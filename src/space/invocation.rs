@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::command::{Argument, FileTemplate, Spot};
 use super::names::fold;
-use super::{Command, Config, Secrets, Space, SpaceError, Subject};
+use super::{Command, Config, Secrets, Space, SpaceError, Subject, Value};
 
 /// A command with one configuration filled in.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,9 +22,16 @@ pub(crate) fn is_notebook(word: &str) -> bool {
 
 impl Invocation {
     /// As a trial runs it. Fails with the name of a variable that it needs and that is not set.
-    pub fn with_secrets(mut self, secrets: &Secrets) -> Result<Self, String> {
+    pub fn with_secrets(mut self, secrets: &Secrets, config: &Config) -> Result<Self, String> {
         for word in &mut self.argv {
             *word = secrets.restore(word)?;
+        }
+        // Only a knob's: any other `{env:NAME}` in a file is its script's to fill in.
+        for value in config.0.values().map(Value::to_string) {
+            let restored = secrets.restore(&value)?;
+            for (_, contents) in self.files.iter_mut().filter(|_| restored != value) {
+                *contents = contents.replace(&value, &restored);
+            }
         }
         let mut env = Vec::new();
         for (name, value) in self.env {

@@ -70,7 +70,7 @@ impl Space {
         }
         expr::check_defined(&require, &objective, &knobs.axes)?;
 
-        let subject = match (schema, fields.get("command")) {
+        let mut subject = match (schema, fields.get("command")) {
             (Some(schema), _) => Subject::Workload(schema.name),
             (None, Some(node)) => {
                 let command = read_command::read(node, fields, path, &knobs)?;
@@ -84,6 +84,13 @@ impl Space {
                     .error("the space names neither a `workload` nor a `command`", help));
             }
         };
+        let (mut axes, mut overrides) = (knobs.axes, knobs.overrides);
+        if let Subject::Command(command) = &mut subject {
+            for axis in axes.iter_mut().filter(|axis| axis.count() == 1) {
+                axis.take_out_secrets(&mut command.secrets);
+                (overrides.0.entry(axis.name.clone())).and_modify(|it| *it = axis.value(0));
+            }
+        }
         Ok(Self {
             subject,
             gpu_mem: read_sizes(limited(fields, "gpu_mem")?)?,
@@ -95,8 +102,8 @@ impl Space {
             result: fields
                 .get("result")
                 .and_then(|node| node.to_toml().as_table().cloned()),
-            axes: knobs.axes,
-            overrides: knobs.overrides,
+            axes,
+            overrides,
             objective,
             require,
             path: path.into(),

@@ -99,21 +99,28 @@ impl Space {
         )
     }
 
-    /// An allowed configuration that differs from `config` in as many knobs as it can, if that is
-    /// more than one.
+    /// An allowed configuration that has each knob as far from its value in `config` as it can be.
     pub fn contrast(&self, config: &Config) -> Option<Config> {
-        let (mut contrast, mut changed) = (config.clone(), 0);
+        let mut contrast = config.clone();
         for axis in self.searched() {
-            let mut values = (0..axis.count().min(3)).map(|index| axis.value(index));
-            let other = values.find_map(|value| {
+            let (own, last) = (axis.index_of(config.0.get(&axis.name)?)?, axis.count() - 1);
+            let mut far = if own > last / 2 { 0 } else { last };
+            while far != own {
                 let mut other = contrast.clone();
-                let is_new = other.0.insert(axis.name.clone(), value.clone()) != Some(value);
-                (is_new && matches!(self.exclusion(&other), Ok(None))).then_some(other)
-            });
-            changed += usize::from(other.is_some());
-            contrast = other.unwrap_or(contrast);
+                other.0.insert(axis.name.clone(), axis.value(far));
+                if matches!(self.exclusion(&other), Ok(None)) {
+                    contrast = other;
+                    break;
+                }
+                let half_way = own.abs_diff(far) / 2;
+                far = if far > own {
+                    own + half_way
+                } else {
+                    own - half_way
+                };
+            }
         }
-        (changed > 1).then_some(contrast)
+        (contrast != *config).then_some(contrast)
     }
 
     /// Why the workload cannot run `config`, whatever the memory.

@@ -7,8 +7,12 @@ use std::{env, fmt};
 
 use regex::{Captures, Regex};
 
+/// Unicode's word characters would take longer to compile than a dry trial takes to run.
 fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("a valid pattern")
+    let ascii = text
+        .replace(r"\w", "[[:word:]]")
+        .replace(r"\b", r"(?-u:\b)");
+    Regex::new(&ascii).expect("a valid pattern")
 }
 
 /// `${env:NAME}` is Hydra's.
@@ -18,30 +22,34 @@ static NAMED: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"(--[\w.-]+)[ =]["']?|([\w.-]+)["']? ?[=:] *["']?"#));
 /// What is a secret under any name.
 static SHAPED: LazyLock<Regex> = LazyLock::new(|| {
-    let in_address = r#"://[^/:@\s]*:(?<password>[^/\s"']+)@"#;
+    let in_address = r#"://(?:[^/:@\s]*:(?<password>[^/\s"']+)|(?<user_token>[\w-]{16,}))@"#;
     let header = r"(?i:bearer|authorization: *(?:basic|token)) (?<token>[\w.+/=~-]{8,})";
     let issued = r"\b(?<key>hf_[A-Za-z0-9]{30,}|sk-[\w-]{32,}|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}|xox[abp]-[\w-]{20,}|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35}|wandb_v1_\w{30,})";
     let hook = r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/(?<hook>[\w/-]+)";
     pattern(&[in_address, header, issued, hook].join("|"))
 });
-/// These end a name, in lower case and with `_` between its words.
-static PASSWORD: LazyLock<Regex> =
-    LazyLock::new(|| pattern("(password|passwd|passphrase|(^|_)pass|_pwd)$"));
-static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
-    let keys = "api|access|secret|private|account|auth|license|subscription|wandb|comet|kaggle";
+/// These end a name, in lower case and with `_` between its words. Any value of one is a secret.
+static SURE_NAME: LazyLock<Regex> = LazyLock::new(|| {
+    let keys = "api|access|secret|private|account|auth|license|subscription|wandb|comet|kaggle|\
+                hf|openai|neptune";
     pattern(&format!(
-        "(token|secret|(^|_)(sig|signature)|({keys})_?key(_id)?)$"
+        "(password|passwd|passphrase|_pwd|secret|({keys})_?key(_id)?)$"
     ))
 });
+/// These name other things too, so the value must be a word of some length.
+static LIKELY_NAME: LazyLock<Regex> =
+    LazyLock::new(|| pattern("(token|(^|_)(pass|sig|signature))$"));
+static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\w[\w.+/=:~%!#@*^-]{5,}$"));
+/// For these it must look random.
+static POSSIBLE_NAME: LazyLock<Regex> = LazyLock::new(|| pattern("(key|auth|credentials?)$"));
+static RANDOM: LazyLock<Regex> = LazyLock::new(|| pattern("^[^/.]*[A-Za-z0-9]{16}"));
 /// In this field, most tokens are a tokenizer's.
 static VOCABULARY: LazyLock<Regex> = LazyLock::new(|| {
     let kinds = "pad|eos|bos|eot|unk|sep|cls|mask|blank|class|start|end|stop|special|image|\
-                 placeholder|initializer|instance|modifier|max|min|per|new|next|first|last";
-    pattern(&format!(
-        "(^|_)({kinds})_?token$|(forward|backward|single|two|multi|first|second)_pass$"
-    ))
+                 placeholder|initializer|instance|modifier|trigger|new|next|first|last";
+    let passes = "forward|backward|single|two|multi|first|second";
+    pattern(&format!("(^|_)({kinds})_?token$|({passes})_pass$"))
 });
-static CREDENTIAL_VALUE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\w[\w.+/=:~%-]{5,}$"));
 
 /// A shorter secret would be found in innocent text.
 const SHORTEST_TO_SCRUB: usize = 6;
@@ -75,6 +83,11 @@ impl Secrets {
     /// Takes them out of `text`, which is the value of `name`.
     pub fn take_from(&mut self, name: &str, text: &mut String) {
         let mut found = find(name, text);
+        for reference in REFERENCE.find_iter(text) {
+            found.retain(|(place, _)| {
+                place.end <= reference.start() || place.start >= reference.end()
+            });
+        }
         found.sort_by_key(|(place, _)| (place.start, usize::MAX - place.end));
         let (mut shown, mut done) = (String::new(), 0);
         for (place, name) in found {
@@ -113,6 +126,10 @@ impl Secrets {
             Part::Variable(name) => self.value(name).ok_or_else(|| name.to_owned()),
         };
         parts(text).into_iter().map(part).collect()
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(_, value)| value.as_str())
     }
 
     /// These and the environment's, which a script may print.
@@ -154,7 +171,7 @@ fn find(name: &str, text: &str) -> Vec<(Range<usize>, String)> {
             .chars()
             .last()
             .filter(|it| "\"'".contains(*it));
-        let ends = |c: char| quote.map_or(c.is_whitespace() || "&;,\"'".contains(c), |it| c == it);
+        let ends = |c: char| quote.map_or(c.is_whitespace() || "&;,}\"'".contains(c), |it| c == it);
         let end = text[start..]
             .find(ends)
             .map_or(text.len(), |length| start + length);
@@ -162,7 +179,7 @@ fn find(name: &str, text: &str) -> Vec<(Range<usize>, String)> {
     };
     let named = Vec::from_iter(NAMED.captures_iter(text).filter_map(named));
     let shaped = SHAPED.captures_iter(text).filter_map(|found| {
-        let kinds = ["password", "token", "key", "hook"].into_iter();
+        let kinds = ["password", "user_token", "token", "key", "hook"].into_iter();
         let (kind, value) = kinds.filter_map(|it| Some((it, found.name(it)?))).next()?;
         let around = named.iter().find(|(place, _)| {
             place.start <= found.get_match().start() && place.end >= value.end()
@@ -177,15 +194,17 @@ fn find(name: &str, text: &str) -> Vec<(Range<usize>, String)> {
 fn is_secret(name: &str, value: &str) -> bool {
     let name = words_of(name);
     let is_switch = ["true", "false", "none", "null"].contains(&value.to_lowercase().as_str());
-    let is_named =
-        PASSWORD.is_match(&name) || CREDENTIAL.is_match(&name) && CREDENTIAL_VALUE.is_match(value);
-    is_named && !VOCABULARY.is_match(&name) && !is_switch && is_literal(value)
+    let is_a_word = WORD.is_match(value) && value.parse::<f64>().is_err();
+    let is_random = RANDOM.is_match(value) && value.contains(|c: char| c.is_ascii_digit());
+    let is_named = SURE_NAME.is_match(&name)
+        || LIKELY_NAME.is_match(&name) && !VOCABULARY.is_match(&name) && is_a_word
+        || POSSIBLE_NAME.is_match(&name) && is_a_word && is_random;
+    is_named && !is_switch && is_literal(value)
 }
 
 /// Not a placeholder, nor a shell's variable, nor the next flag.
 fn is_literal(value: &str) -> bool {
-    let is_placeholder = value.starts_with('{') && value.ends_with('}') || value.contains("{env:");
-    !value.is_empty() && !value.starts_with(['$', '-']) && !is_placeholder
+    !value.is_empty() && !value.starts_with(['{', '$', '-'])
 }
 
 fn words_of(name: &str) -> String {
@@ -245,6 +264,13 @@ mod tests {
             ),
             (&key, "{env:KEY}"),
             (
+                "https://0123456789abcdef@h/a",
+                "https://{env:USER_TOKEN}@h/a",
+            ),
+            ("--secret_key 'a!#b'", "--secret_key {env:SECRET_KEY}"),
+            ("--cfg '{token: abc123}'", "--cfg {token: {env:TOKEN}}"),
+            ("--key 0123456789abcdef", "--key {env:KEY}"),
+            (
                 "--token abc123 --token def456",
                 "--token {env:TOKEN} --token {env:TOKEN_2}",
             ),
@@ -256,6 +282,7 @@ mod tests {
     #[test]
     fn this_fields_own_words_are_no_secrets() {
         let line = "--pad_token <|endoftext|> --mask_token learnable --max_token 100000 \
+                    --n_token 267735 --num_pass 1 --sig 0.00001 --model_key resnet50_imagenet1k_v2 \
                     --max-tokens 409600 --text_key caption_long --use_auth_token true \
                     --token {token} --token $HF_TOKEN --token --push --tokenizer gpt2-large \
                     --token-file /keys/hub --forward_pass fused git@host:a/b http://host:80/a@b";

@@ -12,6 +12,7 @@ use super::{Context, DeviceChoice, Error};
 use crate::exec;
 use crate::exec::{Attempt, Job, Pool, Warming};
 use crate::record::{OomKind, Outcome, TrialResult};
+use crate::script::Launch;
 use crate::search::{self, Search};
 use crate::space::{Axis, Config, Space, Subject, Value};
 use crate::store::{Folder, Setup, Trial, Version, folder_name, logs_in};
@@ -128,7 +129,11 @@ impl<'a> Study<'a> {
     /// A short trial's whole peak aims the search, whether it fits or not.
     fn job(&self, venue: &Venue, config: &Config, size: &Size) -> Result<Job, Error> {
         let job = venue.job(self.space, config, size, self.context)?;
-        let job = job.with_launch(|launch| launch.afresh(self.afresh));
+        let contrast = self.space.contrast(config);
+        let contrast = contrast
+            .map(|it| Launch::new(self.space, &it))
+            .transpose()?;
+        let job = job.with_launch(|it| it.afresh(self.afresh).with_contrast(contrast.flatten()));
         Ok(match job.rehearsal {
             None => job.with_launch(|launch| launch.going_past_oom()),
             Some(_) => job,

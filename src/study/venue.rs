@@ -9,7 +9,7 @@ use crate::exec::{Job, Placement, Pool, Work};
 use crate::gpu::local::{self, LocalCard, NoCard};
 use crate::gpu::size::{CardSize, human};
 use crate::record::{Device, Warning};
-use crate::script::{Launch, phantom};
+use crate::script::phantom;
 use crate::space::{Config, Probe, Space, Subject};
 use crate::workload::Limits;
 
@@ -407,13 +407,8 @@ impl Venue {
         context: &Context,
     ) -> Result<Job, Error> {
         let work = match Work::of(space, config)? {
-            Work::Command(launch) => {
-                let contrast = space.contrast(config).map(|it| Launch::new(space, &it));
-                let launch = launch.with_contrast(contrast.transpose()?.flatten());
-                Work::Command(Box::new(match context.options.no_weights {
-                    true => launch.without_weights(),
-                    false => launch,
-                }))
+            Work::Command(launch) if context.options.no_weights => {
+                Work::Command(launch.without_weights().into())
             }
             work => work,
         };

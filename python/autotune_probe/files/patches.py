@@ -64,7 +64,11 @@ def _redirect(
         return path
     place = locate(name)
     # The script's own spelling stays where it can: `..` after a link means what the kernel says.
-    return path if place == os.path.abspath(os.fsdecode(path)) else place
+    # But the kernel cannot come back out of a folder that is only in the shadow.
+    text = os.fsdecode(path)
+    way, goes_up, _ = text.rpartition("/../")
+    is_stuck = goes_up and overlay.entry(overlay.name(way)) != overlay.name(way)
+    return path if place == os.path.abspath(text) and not is_stuck else place
 
 
 def redirecting(

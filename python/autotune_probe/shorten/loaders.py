@@ -45,6 +45,8 @@ def install(trial: Trial) -> None:
             del orphans[next(iter(orphans))]
 
     def begin(original: Around, loader: Any) -> Pass:
+        if trial.only_prepares:
+            trial.worker.before_making_up()
         if loader not in sources:
             heir = orphans.pop(id(loader.dataset), None)
             sources[loader] = heir if heir and heir.glimpse else Source()

@@ -20,17 +20,18 @@ from .child import Child, enter
 
 _RECIPE = "recipe"
 _STARTED = "AUTOTUNE_NURSERY_STARTED"
-_OWN = ("AUTOTUNE_NURSERY", "AUTOTUNE_NAMESPACE", "AUTOTUNE_SHADOW")
+_OWN = ("AUTOTUNE_NURSERY", "AUTOTUNE_NAMESPACE")
 _PR_SET_CHILD_SUBREAPER = 36
 
 
 def _restart(recipe: dict[str, Any], modules: list[str]) -> NoReturn:
     """Starts Python as the script's launchers did, with their flags and variables."""
-    folder, start = boot.current.folder, recipe["start"]
+    folder, shadow, start = boot.current.folder, boot.current.shadow, recipe["start"]
     with open(os.path.join(folder, _RECIPE), "w") as file:
         file.write(ascii({**recipe, "modules": modules}))
     learnt = {
-        name: value.replace(recipe["folder"], folder) for name, value in start["variables"].items()
+        name: value.replace(recipe["shadow"], shadow).replace(recipe["folder"], folder)
+        for name, value in start["variables"].items()
     }
     del learnt["AUTOTUNE_LEARN_RECIPE"]
     own = {name: value for name, value in boot.current.variables.items() if name in _OWN}

@@ -88,6 +88,7 @@ class Recipe:
         steps = {
             "start": self._start,
             "folder": self._trial.folder,
+            "shadow": self._trial.shadow,
             "modules": modules,
             "optional": sorted({*self._optional} & {*modules}),
             "set_late": [name for name, is_late in self._is_late.items() if is_late],

@@ -12,6 +12,7 @@ use super::watch::{Cut, Watch};
 use crate::exec::capture::Capture;
 use crate::exec::clock::TICK;
 use crate::exec::protocol::{Finished, Job, News, Reply};
+use crate::gpu::size::GIB;
 use crate::record::{Device, Outcome, TrialResult};
 use crate::script::{Attendance, CommandEnding, Data, Launch, Offer, Plans, Run};
 
@@ -52,7 +53,7 @@ pub(super) fn start(launch: &Launch, device: Device, job: &Job, watch: &mut Watc
         && !had_to
         && shelf.wants_a_second_opinion()
         && let Some(contrast) = launch.contrast()
-        && let Some(offer) = run(&contrast, Device::Dry, Data::OnlyKept(limit), job, watch)?.offer
+        && let Some(offer) = prepare_only(&contrast, &ended.finished.report, limit, job, watch)?
     {
         kept = shelf.add(Some(offer), false);
     }
@@ -61,6 +62,23 @@ pub(super) fn start(launch: &Launch, device: Device, job: &Job, watch: &mut Watc
         ended.finished.log.insert_str(0, &remark);
     }
     Ok((ended.finished, ended.plans))
+}
+
+/// Its configuration is an extreme one, so it gets only a few times what the `trial` before it took.
+fn prepare_only(
+    contrast: &Launch,
+    trial: &TrialResult,
+    limit: u64,
+    job: &Job,
+    watch: &mut Watch,
+) -> Result<Option<Offer>, Box<TrialResult>> {
+    let mut job = job.clone();
+    job.timeout = job
+        .timeout
+        .min(watch.elapsed() * 3 + Duration::from_secs(30));
+    let host = trial.measurement.host.map_or(0, |host| host.unique_bytes);
+    job.limits.host_bytes = job.limits.host_bytes.or(Some(2 * host + GIB));
+    Ok(run(contrast, Device::Dry, Data::OnlyKept(limit), &job, watch)?.offer)
 }
 
 impl Ended {

@@ -4,11 +4,8 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
-use regex::Regex;
-
-use super::variables::is_incidental;
+use super::variables::{expanded_in, is_incidental};
 use super::watch::has_extension;
 use crate::record::Input;
 use crate::script::launch::{Launch, find_program};
@@ -26,9 +23,6 @@ const SETTINGS: [&str; 6] = [
     "CUBLAS_WORKSPACE_CONFIG",
     "CUDNN_CONV_WSCAP_DBG",
 ];
-
-static EXPANSION: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\$\{?([A-Z][A-Z0-9_]*)").unwrap());
 
 /// Remembers the modules under each folder, so that one search walks it once.
 #[derive(Default)]
@@ -53,8 +47,7 @@ impl Guesses {
             _ => None,
         });
         for text in Vec::from_iter(scripts).iter().chain(&launch.argv) {
-            let names = EXPANSION.captures_iter(text);
-            inputs.extend(names.map(|found| Input::Variable(found[1].into())));
+            inputs.extend(expanded_in(text));
         }
         inputs.extend(SETTINGS.map(|name| Input::Variable(name.into())));
         inputs.retain(|input| !matches!(input, Input::Variable(name) if is_incidental(name)));

@@ -63,7 +63,15 @@ impl Stamper {
             fs::symlink_metadata(path).is_ok_and(|it| changed(&it) > Some(reads.began))
         };
         let written = reads.written.iter().filter(is_real);
-        self.written.extend(written.map(|path| real_path(path)));
+        // A link counts where it lies, and where it leads.
+        let ends = |path: &PathBuf| {
+            let name = path.file_name().unwrap_or_default();
+            [
+                real_path(&path.with_file_name("")).join(name),
+                real_path(path),
+            ]
+        };
+        self.written.extend(written.flat_map(ends));
         let stamped = inputs.into_iter().filter_map(|input| {
             let stamp = self.stamp(&input);
             if stamp.changed <= Some(reads.began) && input != Input::Unwatched {

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::OnceLock;
 
 /// As `CROWD` in `watch.c`, which notes no more files of one type in a folder.
@@ -16,6 +16,7 @@ pub(super) const CROWD: usize = 65;
 #[derive(Default)]
 pub(super) struct Use {
     pub read: bool,
+    pub read_by_a_shell: bool,
     /// It went on to use it under another name.
     pub moved: bool,
     /// Those of imports are taken back.
@@ -26,6 +27,8 @@ pub(super) struct Use {
     pub found: bool,
     pub missed: bool,
     pub updated: bool,
+    /// It made it in a way that fails if something is there.
+    pub created: bool,
     /// These are positions in the log.
     pub replaced_at: Option<usize>,
     read_back_at: Option<usize>,
@@ -39,6 +42,8 @@ pub struct Uses {
     /// has the letter of that use.
     pub(super) crowds: BTreeSet<(PathBuf, u8)>,
     pub(super) variables: BTreeSet<String>,
+    /// The arguments of shells, which may expand variables.
+    pub(super) shell_lines: Vec<String>,
     pub(super) went_through_variables: bool,
     resolved: OnceLock<Resolved>,
 }
@@ -48,6 +53,8 @@ pub struct Uses {
 struct Resolved {
     read: BTreeSet<PathBuf>,
     missed: BTreeSet<PathBuf>,
+    listed: BTreeSet<PathBuf>,
+    written: BTreeSet<PathBuf>,
     written_at: HashMap<PathBuf, usize>,
     last_read_back: Option<usize>,
 }
@@ -60,6 +67,7 @@ impl Uses {
         for (position, (&kind, name)) in records.enumerate() {
             match kind {
                 b'v' => _ = uses.variables.insert(String::from_utf8_lossy(name).into()),
+                b'$' => uses.shell_lines.push(String::from_utf8_lossy(name).into()),
                 b'e' => uses.went_through_variables = true,
                 _ => {
                     let spelt = Path::new(OsStr::from_bytes(name));
@@ -67,7 +75,7 @@ impl Uses {
                         continue;
                     };
                     let key = (crowd_of(&path), kind);
-                    if !b"linpt".contains(&kind) && !uses.crowds.contains(&key) {
+                    if !b"linptx".contains(&kind) && !uses.crowds.contains(&key) {
                         let members = counts.entry(key.clone()).or_default();
                         members.insert(name);
                         uses.crowds.extend((members.len() >= CROWD).then_some(key));
@@ -84,6 +92,11 @@ impl Uses {
         let so_far = self.paths.entry(path).or_default();
         match kind {
             b'w' => _ = so_far.replaced_at.get_or_insert(position),
+            b'c' => {
+                so_far.created |= !is_own;
+                so_far.replaced_at.get_or_insert(position);
+            }
+            b'x' => so_far.read_by_a_shell = true,
             b'u' => so_far.updated = true,
             b'r' if is_own => _ = so_far.read_back_at.get_or_insert(position),
             _ if is_own => {}
@@ -114,6 +127,16 @@ impl Uses {
         self.resolved().missed.contains(path)
     }
 
+    /// Whether it looked for `path`, by name or in a listing, and made nothing in its place.
+    pub fn has_sought_in_vain(&self, path: &Path) -> bool {
+        let (resolved, folder) = (self.resolved(), path.parent());
+        let first_missed = resolved.missed.range(path.to_owned()..).next();
+        let is_missed = first_missed.is_some_and(|it| it.starts_with(path));
+        let is_listed = folder.is_some_and(|it| resolved.listed.contains(it));
+        is_missed && !resolved.written.contains(path)
+            || is_listed && !resolved.written.iter().any(|it| it.parent() == folder)
+    }
+
     /// Whether it first wrote `path` when it had read all that it would of its own files.
     pub fn wrote_after_reading_back(&self, path: &Path) -> bool {
         let resolved = self.resolved();
@@ -133,6 +156,11 @@ impl Uses {
                 if used.read || used.read_back_at.is_some() {
                     resolved.read.insert(path.clone());
                 }
+                resolved
+                    .listed
+                    .extend((used.listings > 0).then(|| path.clone()));
+                let is_written = used.updated || used.replaced_at.is_some();
+                resolved.written.extend(is_written.then(|| path.clone()));
                 resolved.missed.extend(used.missed.then(|| path.clone()));
                 (resolved.written_at).extend(used.replaced_at.map(|at| (path, at)));
                 resolved.last_read_back = resolved.last_read_back.max(used.read_back_at);
@@ -144,6 +172,19 @@ impl Uses {
             resolved
         })
     }
+}
+
+/// Without `..`, except after a link, which only the kernel can follow back.
+pub(super) fn tidy(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir && tidy.file_name().is_some() && !tidy.is_symlink() {
+            tidy.pop();
+        } else {
+            tidy.push(part);
+        }
+    }
+    tidy
 }
 
 /// `data/*.jpg` for `data/1.jpg`.

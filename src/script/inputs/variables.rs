@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::record::Input;
+
 /// These belong to a terminal, a login or a scheduler's job, and differ in the next one.
 static INCIDENTAL: LazyLock<Regex> = LazyLock::new(|| {
     let shell = "_|PATH|PWD|OLDPWD|SHLVL|HOSTNAME|TZ|LANG|LANGUAGE|LC_[A-Z]+|TMP|TEMP|TMPDIR";
@@ -27,6 +29,15 @@ const OF_THE_WORK: [&str; 6] = [
     "PBS_ARRAYID",
     "LSB_JOBINDEX",
 ];
+
+static EXPANSION: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\$\{?([A-Za-z][[:word:]]*)").unwrap());
+
+/// Those that a shell would take from `text`. It keeps its own copy of them, where nothing can watch.
+pub(super) fn expanded_in(text: &str) -> impl Iterator<Item = Input> {
+    let names = EXPANSION.captures_iter(text);
+    names.map(|found| Input::Variable(found[1].into()))
+}
 
 pub(super) fn is_incidental(name: &str) -> bool {
     INCIDENTAL.is_match(name) && !OF_THE_WORK.contains(&name)

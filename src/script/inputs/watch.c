@@ -22,8 +22,8 @@
 #include <unistd.h>
 
 enum Kind {
-    READ = 'r', WROTE = 'w', UPDATED = 'u', MOVED = 't', LISTED = 'l',
-    FOUND = 'f', MEASURED = 's', MISSED = 'm', VARIABLE = 'v',
+    READ = 'r', WROTE = 'w', CREATED = 'c', UPDATED = 'u', MOVED = 't', LISTED = 'l', FOUND = 'f',
+    MEASURED = 's', MISSED = 'm', VARIABLE = 'v', READ_BY_A_SHELL = 'x', SHELL_LINE = '$',
 };
 
 /* From this many files of one type, a folder is a dataset, and is compared as a whole. */
@@ -33,6 +33,8 @@ enum { CROWD = 65, SLOTS = 1 << 16 };
 
 static char log_path[PATH_MAX], shadow[PATH_MAX];
 static const char *own_file;
+static char probe[PATH_MAX];
+static bool is_a_shell;
 /* Both tables forget on a collision, which costs only a repeated record. */
 static uint64_t noted[SLOTS];
 static struct Crowd { uint64_t key; unsigned count; } crowds[SLOTS / 16];
@@ -96,10 +98,14 @@ static bool make_absolute(int folder, const char *path, char *into) {
     return *into == '/';
 }
 
+static bool is_installed(const char *path) {
+    return strstr(path, "/site-packages/") || strstr(path, "/dist-packages/");
+}
+
 static void note(enum Kind kind, int folder, const char *path) {
     if (!*log_path || !path || !*path) return;
     /* An import looks in many places, and the list of installed packages stands for them all. */
-    if (strchr("lfsm", kind) && strstr(path, "-packages/") && !strstr(path, ".so")) return;
+    if (strchr("lfsm", kind) && is_installed(path) && !strstr(path, ".so")) return;
     int error = errno;
     char record[PATH_MAX + 2] = {kind};
     if (make_absolute(folder, path, record + 1)) {
@@ -113,13 +119,15 @@ static void note(enum Kind kind, int folder, const char *path) {
 }
 
 static void looked(enum Kind kind, bool worked, int folder, const char *path) {
+    if (worked && kind == READ && is_a_shell) note(READ_BY_A_SHELL, folder, path);
     if (worked) note(kind, folder, path);
-    else if (errno == ENOENT && kind != WROTE) note(MISSED, folder, path);
+    else if (errno == ENOENT && kind != WROTE && kind != CREATED) note(MISSED, folder, path);
+    else if (errno == EEXIST) note(FOUND, folder, path);
 }
 
 static enum Kind kind_of(int flags) {
     if (flags & (O_PATH | O_DIRECTORY)) return FOUND;
-    if (flags & (O_TRUNC | O_EXCL)) return WROTE;
+    if (flags & (O_TRUNC | O_EXCL)) return flags & O_EXCL ? CREATED : WROTE;
     return (flags & O_ACCMODE) == O_WRONLY ? UPDATED : READ;
 }
 
@@ -127,7 +135,7 @@ static bool exists(const char *path) { return !syscall(SYS_faccessat, AT_FDCWD, 
 
 /* The probe's copy of `path` if it has one, and otherwise `path`. */
 static const char *shadowed(int folder, const char *path, char *copy) {
-    if (!*shadow || !path || !*path || strstr(path, "-packages/")) return path;
+    if (!*shadow || !path || !*path || is_installed(path)) return path;
     int error = errno, open_folder = -1;
     char whole[PATH_MAX + 2], *rest = NULL;
     /* Copies go by a path without links, so as much of this one as exists is resolved. */
@@ -165,9 +173,17 @@ static void copy_variable(const char *name, char *into) {
     if (value && strlen(value) < PATH_MAX) strcpy(into, value);
 }
 
-__attribute__((constructor)) static void begin(void) {
+__attribute__((constructor)) static void begin(int count, char **words) {
     copy_variable(LOG_VARIABLE, log_path);
     copy_variable("AUTOTUNE_SHADOW", shadow);
+    copy_variable("AUTOTUNE_PROBE_CODE", probe);
+    static const char *const shells[] = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", NULL};
+    is_a_shell = *log_path && is_among(program_invocation_short_name, shells);
+    for (int at = 1; is_a_shell && at < count; at++) {
+        char record[strlen(words[at]) + 2];
+        *record = SHELL_LINE;
+        if (strchr(strcpy(record + 1, words[at]), '$')) append(record);
+    }
     Dl_info library;
     if (dladdr(log_path, &library)) own_file = library.dli_fname;
     note(READ, AT_FDCWD, (const char *)getauxval(AT_EXECFN));
@@ -251,15 +267,25 @@ PLAIN(fstatat64, MEASURED, at, (at, path, into, flags), int at, PATH, void *into
 PLAIN(statx, MEASURED, at, (at, SHADOWED(at, path), flags, mask, into), int at, PATH, int flags, int mask, void *into)
 PLAIN(access, FOUND, HERE, (SHADOWED(HERE, path), mode), PATH, int mode)
 PLAIN(faccessat, FOUND, at, (at, SHADOWED(at, path), mode, flags), int at, PATH, int mode, int flags)
-PLAIN(mkdir, WROTE, HERE, (path, mode), PATH, unsigned mode)
-PLAIN(mkdirat, WROTE, at, (at, path, mode), int at, PATH, unsigned mode)
-PLAIN(symlink, WROTE, HERE, (target, path), const char *target, PATH)
-PLAIN(symlinkat, WROTE, at, (target, at, path), const char *target, int at, PATH)
+PLAIN(mkdir, CREATED, HERE, (path, mode), PATH, unsigned mode)
+PLAIN(mkdirat, CREATED, at, (at, path, mode), int at, PATH, unsigned mode)
 MOVE(rename, HERE, HERE, (old, path), const char *old, PATH)
 MOVE(link, HERE, HERE, (old, path), const char *old, PATH)
 MOVE(renameat, from, at, (from, old, at, path), int from, const char *old, int at, PATH)
 MOVE(renameat2, from, at, (from, old, at, path, flags), int from, const char *old, int at, PATH, int flags)
 MOVE(linkat, from, at, (from, old, at, path, flags), int from, const char *old, int at, PATH, int flags)
+
+/* What is read through a new link is the trial's own by its name, so its target stands for that. */
+WATCH(int, symlinkat, const char *target, int at, PATH) {
+    int result = NEXT(symlinkat)(target, at, path);
+    char beside[strlen(path) + strlen(target) + 1], *slash = strrchr(strcpy(beside, path), '/');
+    strcpy(slash && *target != '/' ? slash + 1 : beside, target);
+    if (result >= 0) note(MOVED, at, beside);
+    looked(CREATED, result >= 0, at, path);
+    return result;
+}
+
+WATCH(int, symlink, const char *target, PATH) { return watch_symlinkat(target, HERE, path); }
 
 WATCH(ssize_t, readlink, PATH, char *into, size_t size) {
     ssize_t result = NEXT(readlink)(path, into, size);
@@ -278,15 +304,21 @@ WATCH(void *, fdopendir, int folder) {
     return NEXT(fdopendir)(folder);
 }
 
-/* A program that is started with variables of its own is watched too. */
+/* A program that is started with variables of its own is watched too. And one that is given its own
+ * PYTHONPATH keeps the probe. `room` and `text` take the new list. */
 static char *const *watched(char *const *given, char **room, char *text) {
-    if (!*log_path || !own_file || variable(given, LOG_VARIABLE)) return given;
+    if (!*log_path || !own_file) return given;
+    const char *modules = variable(given, "PYTHONPATH") ?: "";
+    bool loses_probe = *probe && variable(given, "AUTOTUNE_PROBE_CODE") && !strstr(modules, probe);
     char **next = room;
-    for (char *const *each = given; each && *each; each++) *next++ = *each;
-    *next++ = text;
-    text = stpcpy(stpcpy(text, LOG_VARIABLE "="), log_path) + 1;
-    if (variable(given, "LD_PRELOAD")) give_up();
-    else strcpy(stpcpy(*next++ = text, "LD_PRELOAD="), own_file);
+    for (char *const *each = given; each && *each; each++)
+        if (!loses_probe || strncmp(*each, "PYTHONPATH=", 11)) *next++ = *each;
+    if (loses_probe) text += 1 + sprintf(*next++ = text, "PYTHONPATH=%s%s%s", probe, *modules ? ":" : "", modules);
+    if (!variable(given, LOG_VARIABLE)) {
+        text += 1 + sprintf(*next++ = text, LOG_VARIABLE "=%s", log_path);
+        if (variable(given, "LD_PRELOAD")) give_up();
+        else sprintf(*next++ = text, "LD_PRELOAD=%s", own_file);
+    }
     *next = NULL;
     return room;
 }
@@ -296,7 +328,7 @@ static char *const *watched(char *const *given, char **room, char *text) {
         char *const *all = given;                                                                  \
         size_t count = 0;                                                                          \
         while (all && all[count]) count++;                                                         \
-        char *room[count + 3], text[2 * PATH_MAX + 32];                                            \
+        char *room[count + 4], text[4 * PATH_MAX + strlen(variable(all, "PYTHONPATH") ?: "")];     \
         all = watched(all, room, text);                                                            \
         return call;                                                                               \
     }
@@ -306,6 +338,7 @@ static char *const *watched(char *const *given, char **room, char *text) {
 START(execve, NEXT(execve)(path, words, all), PATH, WORDS, GIVEN)
 START(posix_spawn, NEXT(posix_spawn)(pid, path, actions, how, words, all), int *pid, PATH, void *actions, void *how, WORDS, GIVEN)
 #define given environ
+START(execv, NEXT(execve)(path, words, all), PATH, WORDS)
 START(execvp, execvpe(path, words, all), PATH, WORDS)
 
 /* Beside the log, so that the guard can name the host that it refuses. */

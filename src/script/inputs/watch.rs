@@ -8,7 +8,9 @@ use std::{env, fs};
 
 use jiff::Timestamp;
 
-use super::uses::{CROWD, Use, Uses, crowd_of, real_path};
+use super::uses::{CROWD, Use, Uses, crowd_of, real_path, tidy};
+use super::variables::expanded_in;
+use crate::gpu::size::MIB;
 use crate::record::{Input, Reads};
 use crate::script::cache;
 use crate::script::embedded::{self, prepended};
@@ -39,7 +41,7 @@ pub fn names_of(scratch: &Path, address: IpAddr) -> Vec<String> {
     let log = fs::read(scratch.join(LOG).with_extension("hosts")).unwrap_or_default();
     let log = String::from_utf8_lossy(&log);
     let records = log.split('\0').filter_map(|record| record.split_once(' '));
-    let named = records.filter(|(found, name)| found.parse() == Ok(address) && found != name);
+    let named = records.filter(|(found, _)| found.parse() == Ok(address));
     named.map(|(_, name)| name.into()).collect()
 }
 
@@ -116,10 +118,11 @@ impl Watch {
     fn inputs(&self, uses: &Uses, laid_out: impl Fn(&Path) -> bool) -> BTreeSet<Input> {
         let mut inputs = BTreeSet::from_iter(uses.variables.iter().cloned().map(Input::Variable));
         inputs.extend(uses.went_through_variables.then_some(Input::Environment));
+        inputs.extend(uses.shell_lines.iter().flat_map(|line| expanded_in(line)));
         let mut crowds = BTreeSet::new();
         for (crowd, kind) in &uses.crowds {
             let is_data = !is_installed(crowd) && !has_extension(crowd, &CODE);
-            if is_data && !b"wu".contains(kind) && !uses.is_own(crowd) && !laid_out(crowd) {
+            if is_data && !b"wcu".contains(kind) && !uses.is_own(crowd) && !laid_out(crowd) {
                 if b"rs".contains(kind) {
                     crowds.insert(crowd);
                     inputs.insert(self.input(crowd, Input::Crowd));
@@ -139,6 +142,12 @@ impl Watch {
         }
         for (path, used) in uses.paths.iter().filter(|(path, _)| !laid_out(path)) {
             inputs.extend(site_packages(path).map(|folder| self.input(folder, Input::Packages)));
+            if used.read_by_a_shell
+                && fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() < MIB)
+            {
+                let text = fs::read(path).unwrap_or_default();
+                inputs.extend(expanded_in(&String::from_utf8_lossy(&text)));
+            }
             if used.searched_for_packages {
                 inputs.insert(self.input(path, Input::Packages));
             }
@@ -167,10 +176,10 @@ impl Watch {
     fn meaning(&self, kind: u8, path: &Path) -> Option<PathBuf> {
         let path = match self.shadow.as_ref().map(|it| path.strip_prefix(it)) {
             // The probe looks for a copy of everything.
-            Some(Ok(_)) if !b"rwu".contains(&kind) => return None,
+            Some(Ok(_)) if !b"rwcux".contains(&kind) => return None,
             // It also copies each folder on the way to a file, which makes none the trial's own.
             Some(Ok(inside)) => Some(Path::new("/").join(inside)).filter(|it| !it.is_dir())?,
-            _ => path.components().collect(),
+            _ => tidy(path),
         };
         let path = match path.strip_prefix(&self.bytecode) {
             Ok(inside) => Path::new("/").join(inside),
@@ -208,7 +217,8 @@ fn kind_of(path: &Path, used: &Use, is_dataset: bool) -> Option<fn(PathBuf) -> I
         _ if read => Input::File,
         // The size of a log that it adds to, or of a file that it replaces, is not what it asked.
         Use { measured: true, .. } if !used.updated && used.replaced_at.is_none() => Input::Status,
-        _ => (used.measured || used.found || used.missed).then_some(Input::Presence)?,
+        _ => (used.measured || used.found || used.missed || used.created)
+            .then_some(Input::Presence)?,
     })
 }
 

@@ -18,6 +18,8 @@ pub struct Contents {
     pub added: BTreeMap<PathBuf, Entry>,
     /// The added files that the script went on to read. They are its data, and not its output.
     pub read: BTreeSet<PathBuf>,
+    /// The outermost of what was taken for output.
+    pub left_out: BTreeSet<PathBuf>,
 }
 
 impl Contents {
@@ -61,6 +63,10 @@ impl Contents {
         let mut dropped = BTreeSet::from_iter(self.roots().filter(is_useless).cloned());
         dropped.extend(output);
         (self.added).retain(|path, _| !path.ancestors().any(|it| dropped.contains(it)));
+        let is_outermost =
+            |path: &&PathBuf| !path.ancestors().skip(1).any(|it| dropped.contains(it));
+        self.left_out
+            .extend(dropped.iter().filter(is_outermost).cloned());
         Some(self)
     }
 }
@@ -74,12 +80,15 @@ fn has_under(paths: &BTreeSet<PathBuf>, folder: &Path) -> bool {
 mod tests {
     use super::*;
 
-    /// Each word is `folder/`, `file=contents`, `file=contents*` if it was read, or `-removed`.
+    /// Each word is `folder/`, `file=contents`, `file=contents*` if it was read, `-removed` or
+    /// `!left-out`.
     fn contents(words: &str) -> Contents {
         let mut contents = Contents::default();
         for word in words.split_whitespace() {
             if let Some(path) = word.strip_prefix('-') {
                 contents.removed.insert(path.into());
+            } else if let Some(path) = word.strip_prefix('!') {
+                contents.left_out.insert(path.into());
             } else if let Some((path, text)) = word.split_once('=') {
                 let (digest, bytes) = (text.trim_end_matches('*').into(), 1);
                 contents
@@ -104,7 +113,10 @@ mod tests {
         let other = contents(&format!(
             "{data} run/ run/code=1 run/args=2 data/log=2 at-2=1"
         ));
-        assert_eq!(one.shared_with(&other), Some(contents(data)));
+        assert_eq!(
+            one.shared_with(&other),
+            Some(contents(&format!("{data} !run !data/log !at-1 !at-2")))
+        );
     }
 
     #[test]
@@ -124,6 +136,6 @@ mod tests {
     #[test]
     fn new_folders_with_no_file_are_no_data() {
         let kept = contents("out/ out/logs/ outer=1").without(BTreeSet::new());
-        assert_eq!(kept, Some(contents("outer=1")));
+        assert_eq!(kept, Some(contents("outer=1 !out")));
     }
 }

@@ -14,9 +14,10 @@ use tempfile::NamedTempFile;
 use super::contents::Contents;
 use super::snapshot::{FILES, Snapshot};
 use crate::record::Input;
+use crate::script::inputs::Uses;
 use crate::script::sandbox::Layout;
 use crate::script::scratch;
-use crate::space::Config;
+use crate::space::{Config, Value};
 
 const TERMS: &str = "terms.json";
 const CONTENTS: &str = "contents.json";
@@ -26,9 +27,8 @@ const LOCK: &str = "in-use";
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Terms {
     pub made: Timestamp,
-    pub config: Config,
-    /// The knobs in which trials that wrote this same data have differed.
-    pub free: BTreeSet<String>,
+    /// Those of the trials that wrote this same data.
+    pub configs: Vec<Config>,
     /// Where those trials met their first made-up value. One that starts from this data and meets
     /// its own elsewhere has been led another way by it.
     pub places: BTreeSet<String>,
@@ -37,18 +37,30 @@ pub struct Terms {
     /// A trial went wrong with this data, and not without it.
     pub has_failed: bool,
     pub layout: Layout,
+    pub left_out: BTreeSet<PathBuf>,
     pub bytes: u64,
 }
 
 impl Terms {
+    /// Whether each knob has a value that those trials had, or a number between two of theirs.
     pub fn covers(&self, config: &Config) -> bool {
-        self.differences(config)
-            .all(|knob| self.free.contains(knob))
+        let is_covered = |(knob, value): (&String, &Value)| {
+            let mut seen = self.configs.iter().filter_map(|it| it.0.get(knob));
+            let numbers = Vec::from_iter(seen.clone().filter_map(Value::as_number));
+            let is_between = |number| {
+                numbers.iter().any(|it| *it < number) && numbers.iter().any(|it| *it > number)
+            };
+            seen.any(|it| it == value) || value.as_number().is_some_and(is_between)
+        };
+        config.0.iter().all(is_covered)
     }
 
-    pub fn differences<'a>(&'a self, config: &'a Config) -> impl Iterator<Item = &'a String> {
-        let knobs = self.config.0.keys().chain(config.0.keys());
-        knobs.filter(|knob| self.config.0.get(*knob) != config.0.get(*knob))
+    /// Whether a trial that started from this data wanted something that was left out of it as
+    /// mere output, and did not make its own.
+    pub fn was_found_lacking(&self, uses: &Uses) -> bool {
+        self.left_out
+            .iter()
+            .any(|path| uses.has_sought_in_vain(path))
     }
 }
 
@@ -89,6 +101,7 @@ impl Layer {
             files: folder.path().join(FILES),
         };
         terms.bytes = contents.bytes();
+        terms.left_out.extend(contents.left_out.clone());
         snapshot.store(contents, &terms.layout.files)?;
         write(&folder.path().join(CONTENTS), contents)?;
         write(&folder.path().join(TERMS), &terms)?;

@@ -1,8 +1,8 @@
 //! Data that a script prepares before it trains, kept in autotune's cache for its later trials.
 //!
 //! A layer is all that a trial had written and removed when it met its first made-up value. It
-//! serves that configuration. Once another has prepared the same, it serves every configuration
-//! that differs from the first only in knobs in which those two differed.
+//! serves that configuration. Once another has prepared the same, it serves all that lie between
+//! the two. Neighbours would not do: a length filter drops nothing at either of two long lengths.
 
 mod contents;
 mod layer;
@@ -104,7 +104,7 @@ impl Shelf {
 
     /// Whether one configuration has prepared something, and no other has yet tried.
     pub fn wants_a_second_opinion(&self) -> bool {
-        matches!(&self.layers[..], [only] if only.terms.free.is_empty())
+        matches!(&self.layers[..], [only] if only.terms.configs.len() == 1)
     }
 
     /// Takes what a trial prepared by itself. It `had_to` if it went wrong with a layer first.
@@ -128,8 +128,10 @@ impl Shelf {
         let terms = &mut layer.terms;
         let was_tried = had_to && terms.covers(config) && terms.places.contains(&snapshot.place);
         terms.has_failed = is_unchanged && (terms.has_failed || was_tried);
-        let differences = Vec::from_iter(terms.differences(config).cloned());
-        terms.free.extend(differences);
+        if !terms.covers(config) {
+            terms.configs.push(config.clone());
+        }
+        terms.left_out.extend(shared.left_out.clone());
         terms.places.insert(snapshot.place.clone());
         terms.inputs.extend(offer.inputs.clone());
         if is_unchanged {
@@ -165,12 +167,12 @@ impl Offer {
     fn terms(&self) -> Terms {
         Terms {
             made: Timestamp::now(),
-            config: self.config.clone(),
-            free: BTreeSet::new(),
+            configs: vec![self.config.clone()],
             places: [self.snapshot.place.clone()].into(),
             inputs: self.inputs.clone().into_iter().collect(),
             has_failed: false,
             layout: Layout::default(),
+            left_out: BTreeSet::new(),
             bytes: 0,
         }
     }

@@ -72,6 +72,7 @@ impl Snapshot {
     pub fn sift(mut self, uses: &Uses) -> Option<Self> {
         let mut contents = std::mem::take(&mut self.contents);
         let mut output = std::mem::take(&mut self.unfinished);
+        output.retain(|path| contents.added.contains_key(path));
         for (path, entry) in &contents.added {
             if *entry != Entry::Folder && uses.has_read(path) {
                 contents.read.insert(path.clone());

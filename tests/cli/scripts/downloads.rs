@@ -38,11 +38,11 @@ fn hub() -> (String, Receiver<String>) {
 #[test]
 fn a_search_fetches_each_file_once_and_keeps_it_as_it_came() {
     let source = "
-import contextlib, os, sys, torch
+import contextlib, os, sys, torch, transformers
 from huggingface_hub import hf_hub_download
 for name, folder in (('linked', None), ('given', 'models')):
     path = hf_hub_download('lab/model', name, cache_dir=folder)
-    assert os.popen(f'cat {path}').read() == name
+    assert os.popen(f'cat {path}').read() == name and os.path.isdir(os.path.dirname(path))
 with contextlib.suppress(Exception):
     torch.hub.load_state_dict_from_url(os.environ['HF_ENDPOINT'] + '/weights')
 torch.empty(int(sys.argv[1]) * 5 << 20, device='cuda').cpu()
@@ -59,7 +59,9 @@ open(path, 'w').write('spoilt')";
         let line =
             format!("{variables}; mkdir hf big; ln -s ../big hf/hub; {search}; {search} --fresh");
         let run = shell(&scratch, &line).exits(0);
-        assert!(!run.stderr.contains("changed during"), "{run:?}");
+        for complaint in ["changed during", "imports the script's libraries anew"] {
+            assert!(!run.stderr.contains(complaint), "{run:?}");
+        }
         assert_eq!(
             Vec::from_iter(fetched.try_iter()),
             ["linked", "given", "weights"]

@@ -61,6 +61,20 @@ fn only_a_scripts_downloads_leave_the_trial() {
 }
 
 #[test]
+fn a_wrapper_that_sets_its_own_pythonpath_changes_nothing_about_that() {
+    let (port, requests) = server();
+    let scratch = space("sh -c 'PYTHONPATH=lib python train.py'", "space.b = 1");
+    let source = format!(
+        "import own, urllib.request
+for data in None, b'': urllib.request.urlopen('http://127.0.0.1:{port}/', data)
+print('autotune: peak_bytes=1')"
+    );
+    scratch.write("train.py", source).write("lib/own.py", "");
+    check_with_fakes(&scratch, port, "namespace").exits(0);
+    assert_eq!(Vec::from_iter(requests.try_iter()), ["GET /"]);
+}
+
+#[test]
 fn a_shell_wrapper_cannot_reach_a_command_by_its_full_path() {
     let (port, requests) = server();
     let rest = "probe = 'none'\nisolate = true\n[space]\nbatch_size = 1";

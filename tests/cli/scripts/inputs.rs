@@ -97,6 +97,18 @@ fn a_change_in_whatever_was_looked_at_ends_reuse() {
         (moved, "echo 2 > data/some"),
         (child, "echo 2 > data/some"),
         (added_to, "echo 2 > data/some"),
+        (
+            "os.makedirs('run', exist_ok=True)\nwidth = 1 + len(os.listdir('run'))",
+            "mkdir run; touch run/last.pt",
+        ),
+        (
+            "os.symlink('data', 'set')\nwidth = open('set/some').read()",
+            "echo 2 > data/some",
+        ),
+        (
+            "os.mkdir('out')\nwidth = open('out/../data/some').read()",
+            "echo 2 > data/some",
+        ),
     ] {
         for isolation in ["namespace", "landlock"] {
             let scratch = project(source);
@@ -120,6 +132,28 @@ fn only_variables_that_were_looked_up_count() {
         assert_eq!(search_with(&scratch, &[("OTHER", "2")]), (4, 0));
         assert_eq!(search_with(&scratch, &[(name, "2")]).0, 2);
     }
+}
+
+#[test]
+fn a_variable_that_a_shell_expands_counts() {
+    for line in ["echo ${WIDTH:-1}", "sh job.slurm"] {
+        let scratch = project(&format!("width = os.popen('{line}').read()"));
+        search(scratch.write("job.slurm", "echo ${WIDTH:-1}"));
+        assert_eq!(search_with(&scratch, &[("OTHER", "2")]), (4, 0));
+        assert_eq!(search_with(&scratch, &[("WIDTH", "2")]).0, 2);
+    }
+}
+
+#[test]
+fn a_config_that_is_imported_is_each_trials_own() {
+    let rest = "templates.config = { file = 'cfg.py', keys = { b = '{b}' } }
+                env.PYTHONDONTWRITEBYTECODE = ''\nspace.b = { min = 100, max = 999 }";
+    let scratch = space("python train.py {config}", rest);
+    scratch.write(
+        "train.py",
+        "import cfg; print(f'autotune: peak_bytes={cfg.b << 20}')",
+    );
+    assert_eq!(search(scratch.write("cfg.py", "b = 100")).0, 450);
 }
 
 #[test]

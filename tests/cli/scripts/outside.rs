@@ -5,6 +5,8 @@ use std::net::{TcpListener, UdpSocket};
 use std::os::unix::net::UnixListener;
 use std::process::{Child, Command};
 
+use rustix::process::{Pid, getpriority_process};
+
 use super::isolation::{GUARD, NAMESPACES, shell, without};
 use super::{budget, check, log_of, script, space, warnings};
 use crate::support::{Scratch, repository};
@@ -48,7 +50,11 @@ impl Neighbours {
             ("tcp", heard(self.tcp.accept().err())),
             ("udp", heard(self.udp.recv(&mut [0; 9]).err())),
             ("unix", heard(self.unix.accept().err())),
-            ("run", self.run.try_wait().unwrap().is_some()),
+            (
+                "run",
+                self.run.try_wait().unwrap().is_some()
+                    || getpriority_process(Pid::from_raw(self.run.id() as i32)) == Ok(19),
+            ),
         ];
         Vec::from_iter(all.into_iter().filter_map(|(name, it)| it.then_some(name)))
     }

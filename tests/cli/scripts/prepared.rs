@@ -45,7 +45,8 @@ fn autotune(scratch: &Scratch, arguments: &str) -> Command {
     command
 }
 
-/// The best batch, and in how many trials the script prepared its data.
+/// The best batch, and in how many trials the script prepared its data. The first of them is
+/// followed by one more preparation, which is no trial and has no log.
 fn search_with(scratch: &Scratch, options: &str, limit: &str) -> (Value, usize) {
     shell(scratch, "rm -rf results/space/logs").exits(0);
     let mut command = autotune(
@@ -67,21 +68,20 @@ fn search(scratch: &Scratch, options: &str) -> (Value, usize) {
 fn a_search_prepares_twice_and_again_only_when_an_input_changes() {
     for isolation in ISOLATIONS {
         let scratch = project(UNPACKING, "kind = 1", isolation);
-        assert_eq!(search(&scratch, "--jobs 4"), (50.into(), 2), "{isolation}");
+        assert_eq!(search(&scratch, "--jobs 4"), (50.into(), 1), "{isolation}");
         let files = shell(&scratch, "find data raw runs -type f | sort").stdout;
         assert_eq!(files, "data/loose\nraw/width\n");
 
         shell(&scratch, "rm -r results").exits(0);
         assert_eq!(search(&scratch, ""), (50.into(), 0));
-        assert_eq!(search(&scratch, "--fresh"), (50.into(), 2));
-        assert_eq!(search(scratch.write("raw/width", "4"), ""), (25.into(), 2));
+        assert_eq!(search(&scratch, "--fresh"), (50.into(), 1));
+        assert_eq!(search(scratch.write("raw/width", "4"), ""), (25.into(), 1));
     }
 }
 
 #[test]
 fn one_further_preparation_tries_every_knob_at_once() {
-    let scratch = project(UNPACKING, "kind = ['a', 'b', 'c']", "namespace");
-    // That one is no trial, and has no log.
+    let scratch = project(UNPACKING, "kind = ['a', 'b']", "namespace");
     assert_eq!(search(&scratch, ""), (50.into(), 1));
 }
 
@@ -93,9 +93,28 @@ batch, kind = sys.argv[1], os.environ['KIND']
 if not os.path.exists('data/cache'): open('data/cache', 'w').write(KNOB)
 is_its_own = open('data/cache').read() == KNOB
 print(f'autotune: peak_bytes={int(batch) << 20 if is_its_own else 1}')";
-    for (knob, kinds) in [("batch", "kind = 1"), ("kind", "kind = ['a', 'b']")] {
+    for (knob, kinds) in [
+        ("batch", "kind = 1"),
+        ("str(int(batch) // 64)", "kind = 1"),
+        ("kind", "kind = ['a', 'b']"),
+        ("str(kind == 'b')", "kind = ['a', 'b', 'c']"),
+    ] {
         let scratch = project(&source.replace("KNOB", knob), kinds, "namespace");
         assert_eq!(search(&scratch, "").0, 100, "{knob}");
+    }
+}
+
+#[test]
+fn data_that_is_only_listed_is_not_taken_for_output() {
+    let source = "
+import glob, os, sys
+if not os.path.exists('done'):
+    open('data/shard.bin', 'w').write('x' * int(sys.argv[1]))
+    open('done', 'w').write('1')
+open('done').read()
+print(f'autotune: peak_bytes={sum(map(os.path.getsize, glob.glob(\"data/*.bin\"))) << 20}')";
+    for isolation in ISOLATIONS {
+        assert_eq!(search(&project(source, "kind = 1", isolation), "").0, 100);
     }
 }
 

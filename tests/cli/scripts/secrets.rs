@@ -52,6 +52,23 @@ fn shared_files_take_their_secrets_from_the_environment() {
 }
 
 #[test]
+fn a_knob_that_holds_a_secret_is_stored_without_it() {
+    let scratch = Scratch::new();
+    let space = "command = ['sh', 'run.sh', '{hub_token}', '{config}']\ntemplates.config = 'c.yaml'
+                 gpu_mem = '8G'\nspace = { b = [1, 2], hub_token = 'MADEUP1' }";
+    let run = "[ $1 = MADEUP1 ] && grep -q MADEUP1 $2 && echo autotune: peak_bytes=1";
+    scratch.write("space.toml", space).write("run.sh", run);
+    scratch.write("c.yaml", "b: {b}\ntoken: {hub_token}");
+    scratch.run("space.toml").exits(0);
+    assert_eq!(shell(&scratch, "grep -r MADEUP results").stdout, "");
+    shell(
+        &scratch,
+        "HUB_TOKEN=MADEUP1 $AUTOTUNE check results/space/8G.toml",
+    )
+    .exits(0);
+}
+
+#[test]
 fn a_secret_that_a_failing_script_prints_stays_out_of_the_sweeps_history() {
     let scratch = Scratch::new();
     let space = "command = ['python', '-c', 'import os, sys; sys.exit(sys.argv[2] + os.environ[\"HF_TOKEN\"])', \

@@ -209,6 +209,7 @@ print('autotune: peak_bytes=1')"
         let mut job = search().spawn().unwrap();
         let left = || shell(&scratch, "find . -name last.pt -o -name 'running-*'").stdout;
         while !left().contains("running-") || !left().contains("last.pt") {
+            assert!(job.try_wait().unwrap().is_none());
             thread::sleep(Duration::from_millis(50));
         }
         let kill_all =

@@ -32,6 +32,7 @@ for attempt in (
     lambda: datagram().sendto(b"loss", ("127.0.0.1", udp)),
     connected_datagram,
     lambda: socket.socket(socket.AF_UNIX).connect("db.socket"),
+    lambda: os.setpriority(os.PRIO_PROCESS, run, 19),
     lambda: os.kill(run, signal.SIGTERM),
     lambda: signal.pidfd_send_signal(os.pidfd_open(run), signal.SIGTERM),
     lambda: subprocess.run(["/bin/sh", "-c", f"kill {run}"], env={}),

@@ -106,6 +106,11 @@ pub fn judge(call: &Call, plan: &Plan) -> Result<(), Errno> {
     let found = all.find(|(number, _)| *number == call.number);
     for &(target, effect) in found.map_or(&[][..], |(_, targets)| targets) {
         let path = spelling(call, target)?;
+        // Otherwise the name is not the trial's to remove, whoever takes it later.
+        if matches!(effect, Opens(flags) if call.int(flags) & libc::O_CREAT == 0) && !path.exists()
+        {
+            continue;
+        }
         // A flag may tell the call not to follow a link, so both ends of one are judged.
         let follows = matches!(effect, Opens(_) | Alters);
         let itself = entry(&path);

@@ -48,7 +48,7 @@ pub fn install(plan: &Plan) -> io::Result<OwnedFd> {
         traps.extend(connections::TRAPS);
     }
     if !plan.has_own_processes {
-        traps.extend(signals::CALLS.map(seccomp::Trap::from));
+        traps.extend(signals::TRAPS);
     }
     if plan.isolation == Isolation::Landlock {
         traps.extend(changes::traps());
@@ -76,7 +76,7 @@ pub fn serve(listener: OwnedFd, plan: &Plan) {
         };
         let verdict = if connections::TRAPS.iter().any(|it| it.number == call.number) {
             connections.judge(&call)
-        } else if signals::CALLS.contains(&call.number) {
+        } else if signals::TRAPS.iter().any(|it| it.number == call.number) {
             signals::judge(&call, &family)
         } else {
             changes::judge(&call, plan)

@@ -27,13 +27,6 @@ pub struct Trap {
     pub only_if: Option<(usize, u32)>,
 }
 
-impl From<c_long> for Trap {
-    fn from(number: c_long) -> Self {
-        let only_if = None;
-        Self { number, only_if }
-    }
-}
-
 /// Applies to this thread and to all that it starts. Gives the descriptor for a [`Listener`].
 pub fn install(traps: &[Trap]) -> io::Result<OwnedFd> {
     rustix::thread::set_no_new_privs(true)?;
