@@ -1,4 +1,4 @@
-//! A results folder that the first release wrote, and what that release printed of it.
+//! A results folder that each release wrote, and what that release printed of it.
 
 use std::fs;
 use std::process::Command;
@@ -10,8 +10,12 @@ use crate::support::{Run, Scratch, repository};
 const SPACES: [&str; 2] = ["resnet", "plain"];
 
 fn released() -> Scratch {
+    copy_of(1)
+}
+
+fn copy_of(release: u8) -> Scratch {
     let scratch = Scratch::new();
-    let pinned = repository("tests/data/release-1/.");
+    let pinned = repository(&format!("tests/data/release-{release}/."));
     Run::of(Command::new("cp").args(["-R", &pinned]).arg(scratch.root())).exits(0);
     scratch
 }
@@ -55,8 +59,14 @@ fn assert_prints_json(scratch: &Scratch, arguments: &str, code: i32, printed: &s
 }
 
 #[test]
-fn it_exports_as_it_did() {
-    let scratch = released();
+fn each_exports_as_it_did() {
+    [1, 2]
+        .map(copy_of)
+        .iter()
+        .for_each(assert_exports_as_it_did);
+}
+
+fn assert_exports_as_it_did(scratch: &Scratch) {
     for entry in fs::read_dir(scratch.path("printed")).unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
         let Some((space, format)) = name.split_once(".export.") else {
@@ -64,7 +74,7 @@ fn it_exports_as_it_did() {
         };
         let export = format!("export results/{space} --format {format}");
         if format == "json" {
-            assert_prints_json(&scratch, &export, 0, &name);
+            assert_prints_json(scratch, &export, 0, &name);
         } else {
             let then = scratch.read(&format!("printed/{name}"));
             assert_eq!(scratch.run(&export).exits(0).stdout, then, "{name}");
@@ -122,4 +132,35 @@ fn a_sweep_compares_with_its_history() {
     fs::remove_file(scratch.path("results/plain/4G.toml")).unwrap();
     let run = scratch.run("sweep spaces").exits(4);
     run.says("batch_size=34 no longer fits");
+}
+
+#[test]
+fn the_second_keeps_a_cards_own_answer_and_reports_every_space() {
+    let scratch = copy_of(2);
+    let export = "export results/resnet --gpu t4 --format json";
+    assert_prints_json(&scratch, export, 0, "t4.json");
+    let run = scratch.run("report results").exits(0);
+    assert!(!run.stderr.contains("warning"), "{}", run.stderr);
+    let page = scratch.read("results/report.html");
+    for text in ["resnet", "plain", "script", "t4", "2027-01-02"] {
+        assert!(page.contains(text), "the report lacks {text:?}");
+    }
+}
+
+#[test]
+fn a_sweep_resumes_in_the_second_and_holds_to_its_baseline() {
+    let scratch = copy_of(2);
+    let journals = ["resnet", "script", "plain"].map(|it| format!("results/{it}/trials.jsonl"));
+    let before = journals.clone().map(|journal| scratch.read(&journal));
+    assert_prints_json(&scratch, "sweep spaces --json", 0, "sweep.json");
+    for (journal, before) in journals.iter().zip(before) {
+        assert!(scratch.read(journal).starts_with(&before), "{journal}");
+    }
+    scratch
+        .run("spaces/script.toml")
+        .exits(0)
+        .prints("0 trials run");
+    assert!(scratch.path("results/plain/baseline.json").exists());
+    scratch.run("sweep spaces/plain.toml --accept").exits(0);
+    assert!(!scratch.path("results/plain/baseline.json").exists());
 }

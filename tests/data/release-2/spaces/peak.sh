@@ -1,0 +1,1 @@
+echo "autotune: peak_bytes=$(($1 * 110000000))"
