@@ -16,7 +16,7 @@ WITH_LIBTORCH = LIBTORCH="$(or $(LIBTORCH),$$(echo "$(VENV)"/lib/python3*/site-p
 # containers turn off, every trial would compile the probe.
 WITH_PYTHON = PATH="$(VENV)/bin:$$PATH" OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=
 
-.PHONY: run wheel tch test test-libraries test-slurm test-install lint bench measured-runs memory-runs speed-runs gpu-check nightly check-results
+.PHONY: run wheel tch test test-quick test-libraries test-slurm test-install lint bench oracle measured-runs memory-runs speed-runs gpu-check nightly check-results
 
 run: BUILD := first-run
 run:
@@ -35,6 +35,11 @@ tch: $(NEEDS_LIBTORCH)
 test: $(VENV)/.requirements
 	$(WITH_PYTHON) $(WITH_LIBTORCH) cargo test --locked --features tch -- libtorch
 	$(WITH_PYTHON) cargo test --locked
+	$(WITH_PYTHON) PYTHONDONTWRITEBYTECODE=1 python -m pytest --quiet
+
+# The unit tests of both languages.
+test-quick: $(VENV)/.requirements
+	cargo test --locked --lib
 	$(WITH_PYTHON) PYTHONDONTWRITEBYTECODE=1 python -m pytest --quiet
 
 # Every mode of torch.compile, and TRL's trainers with each way of saving memory.
@@ -67,6 +72,11 @@ ifeq ($(or $(BENCH),chooser),chooser)
 	"$(VENV)/bin/pip" install --quiet --no-deps --upgrade --target "$(CACHE)/peers" -r benches/peers/requirements.txt
 	$(WITH_PYTHON) PYTHONPATH="$(CACHE)/peers" cargo test --locked --lib -- --ignored --nocapture --test-threads 1 search::tests::benchmark
 endif
+
+# Rehearsals against whole runs, on generated scripts. SEEDS is a count, or a range such as 40-60.
+oracle: $(VENV)/.requirements
+	cargo build --release --locked
+	$(WITH_PYTHON) python benches/oracle/score.py "$(RELEASE)" "$(dir $(RELEASE))oracle" $(or $(SEEDS),60)
 
 measured-runs: $(VENV)/.requirements
 	cargo build --release --locked
