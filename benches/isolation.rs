@@ -11,7 +11,7 @@ use std::process::Command;
 
 const FOLDERS: usize = 1000;
 const FILES_IN_EACH: usize = 1000;
-const RUNS: usize = 9;
+const RUNS: usize = 7;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 fn main() {

@@ -46,6 +46,7 @@ class Trial:
         self.worker = Worker(self.folder)
         #: Where compiled modules are kept.
         self.bytecode = variables.get("AUTOTUNE_BYTECODE", "")
+        self.extensions = variables.get("AUTOTUNE_EXTENSIONS", "")
         self.budget_bytes = int(variables["AUTOTUNE_BUDGET_BYTES"])
         self.on_phantom = "AUTOTUNE_PHANTOM_BYTES" in variables
         #: The real cards that it was given, if any.

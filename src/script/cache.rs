@@ -13,8 +13,6 @@ use walkdir::WalkDir;
 use super::embedded::Inherited;
 use crate::gpu::size::{GIB, parse_bytes};
 
-/// Python's bytecode and GPU kernels, each of which is checked against its source before use.
-const COMPILED: [&str; 3] = ["bytecode", "triton", "cuda"];
 pub const PREPARED: &str = "prepared";
 
 const LIMIT_VARIABLE: &str = "AUTOTUNE_CACHE_LIMIT";
@@ -35,10 +33,27 @@ pub fn part(name: &str) -> io::Result<PathBuf> {
     use_part(name, Path::canonicalize)
 }
 
-/// The folders of [`COMPILED`].
-pub fn compiled() -> io::Result<[PathBuf; 3]> {
-    let [bytecode, triton, cuda] = COMPILED.map(part);
-    Ok([bytecode?, triton?, cuda?])
+/// The folders of what trials compile. Each tool checks what it finds there against its source.
+pub struct Compiled {
+    pub bytecode: PathBuf,
+    pub extensions: PathBuf,
+    pub triton: PathBuf,
+    pub cuda: PathBuf,
+}
+
+impl Compiled {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            bytecode: part("bytecode")?,
+            extensions: part("extensions")?,
+            triton: part("triton")?,
+            cuda: part("cuda")?,
+        })
+    }
+
+    pub fn folders(&self) -> [&Path; 4] {
+        [&self.bytecode, &self.extensions, &self.triton, &self.cuda]
+    }
 }
 
 /// Does `work` in the first place for this part of the cache where it succeeds.

@@ -3,6 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{env, io};
 
 use rustix::process::geteuid;
@@ -14,6 +15,7 @@ const PREFIX: &str = "autotune-";
 const LOCK: &str = "in-use";
 /// Links to what a trial has made in other folders, which goes when this folder does.
 const LITTER: &str = "litter";
+const WEEK: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 pub struct Scratch {
     path: PathBuf,
@@ -36,6 +38,7 @@ impl Scratch {
         let folder = builder.prefix(PREFIX).tempdir_in(home.canonicalize()?)?;
         // The lock gets its name only once it is held, and never if the file system has no locks.
         let lock = tempfile::NamedTempFile::new_in(folder.path())?;
+        fs::write(&lock, running_kernel())?;
         let _lock = match lock.as_file().try_lock() {
             Ok(()) => lock.persist(folder.path().join(LOCK))?,
             Err(_) => lock.into_file(),
@@ -121,12 +124,23 @@ pub fn remove_abandoned_in(home: &Path) {
         let path = entry.path();
         if is_ours
             && let Ok(_lock) = File::options().write(true).open(path.join(LOCK))
+            && lock_can_tell(&path.join(LOCK))
             && _lock.try_lock().is_ok()
         {
             let tenure = Tenure::Own { _lock };
             drop(Scratch { path, tenure });
         }
     }
+}
+
+fn running_kernel() -> Vec<u8> {
+    fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
+/// Some shared file systems show a lock only to the host that holds it. No trial lasts a week.
+fn lock_can_tell(lock: &Path) -> bool {
+    let age = || fs::metadata(lock).ok()?.modified().ok()?.elapsed().ok();
+    fs::read(lock).is_ok_and(|it| it == running_kernel()) || age() > Some(WEEK)
 }
 
 /// The lock stays, so that whoever comes next can finish this if it is cut short.

@@ -12,7 +12,7 @@ use super::uses::{CROWD, Use, Uses, crowd_of, real_path, tidy};
 use super::variables::expanded_in;
 use crate::gpu::size::MIB;
 use crate::record::{Input, Reads};
-use crate::script::cache;
+use crate::script::cache::Compiled;
 use crate::script::embedded::{self, prepended};
 use crate::space::Probe;
 
@@ -64,7 +64,7 @@ impl Watch {
         };
         if probe != Probe::None && !LIBRARY.is_empty() {
             let folder = embedded::unpack(&[("watch.so", LIBRARY)]).map_err(|e| e.to_string())?;
-            let compiled = cache::compiled().map_err(|e| e.to_string())?;
+            let compiled = Compiled::new().map_err(|e| e.to_string())?;
             let log = watch.log.insert(scratch.join(LOG));
             fs::write(&log, "").map_err(|e| format!("cannot write {}: {e}", log.display()))?;
             let inherited = |name: &str| {
@@ -72,14 +72,14 @@ impl Watch {
                 set.map(|(_, value)| value.clone()).or(env::var_os(name))
             };
             let preload = prepended("LD_PRELOAD", &folder.join("watch.so"), &inherited);
-            watch.bytecode = compiled[0].clone();
+            watch.bytecode = compiled.bytecode.clone();
             variables.extend([
                 preload,
                 ("AUTOTUNE_READS".into(), log.clone().into()),
                 ("AUTOTUNE_BYTECODE".into(), watch.bytecode.clone().into()),
             ]);
             watch.ours.extend(folder.parent().map(PathBuf::from));
-            watch.ours.extend(compiled);
+            watch.ours.extend(compiled.folders().map(PathBuf::from));
         }
         Ok(watch)
     }

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::layer::{self, Layer};
-use crate::script::{cache, scratch};
+use crate::script::cache::{self, Compiled};
+use crate::script::scratch;
 
 /// Its date says when the cache was last trimmed.
 const TRIMMED: &str = "trimmed";
@@ -20,14 +21,15 @@ pub struct Cleaned {
 }
 
 pub fn clean() -> std::io::Result<Cleaned> {
-    let parts = [&[cache::part(cache::PREPARED)?][..], &cache::compiled()?].concat();
+    let (root, compiled) = (cache::part(cache::PREPARED)?, Compiled::new()?);
+    let parts = [&compiled.folders()[..], &[&root]].concat();
     let bytes = || parts.iter().map(|part| cache::bytes_in(part)).sum::<u64>();
     let before = bytes();
     scratch::remove_abandoned();
-    trim(&parts[0], 0);
+    trim(&root, 0);
     let left_bytes = bytes();
     Ok(Cleaned {
-        folder: parts[0].parent().unwrap_or(&parts[0]).into(),
+        folder: root.parent().unwrap_or(&root).into(),
         freed_bytes: before.saturating_sub(left_bytes),
         left_bytes,
     })
@@ -47,7 +49,8 @@ pub(super) fn trim(root: &Path, limit: u64) {
     let shelves = Vec::from_iter(folders_in(root, super::SHELF));
     let mut layers = Vec::from_iter(shelves.iter().flat_map(|shelf| layers_on(shelf)));
     layers.sort_by_key(Layer::last_use);
-    let compiled = Vec::from_iter(cache::compiled().into_iter().flatten());
+    let compiled = Compiled::new();
+    let compiled = Vec::from_iter(compiled.iter().flat_map(Compiled::folders));
     let in_layers: u64 = layers.iter().map(|layer| layer.terms.bytes).sum();
     let mut total = in_layers + compiled.iter().map(|it| cache::bytes_in(it)).sum::<u64>();
     for layer in layers {

@@ -36,7 +36,7 @@ use self::places::Places;
 pub use self::places::under;
 use self::plan::Plan;
 pub use self::plan::{Enclosure, Isolation};
-use super::cache;
+use super::cache::Compiled;
 use super::embedded::{Inherited, prepended};
 use super::scratch::{self, Litter, Scratch};
 
@@ -80,8 +80,8 @@ impl Sandbox {
         let allowed = Allowed::new(inherited);
         let stand_ins = commands::install(scratch, directory, &allowed, inherited);
         let stand_ins = stand_ins.map_err(failed)?;
-        let compiled = cache::compiled().map_err(failed)?;
-        let own = Vec::from_iter(compiled.iter().map(PathBuf::as_path).chain([scratch]));
+        let compiled = Compiled::new().map_err(failed)?;
+        let own = [&compiled.folders()[..], &[scratch]].concat();
         let mut plan = Plan {
             made: SystemTime::now(),
             isolation: asked,
@@ -261,7 +261,7 @@ fn require_consent(plan: &Plan, asked: Isolation) -> Result<(), String> {
 
 fn variables(
     plan: &Plan,
-    [_, triton, cuda]: [PathBuf; 3],
+    compiled: Compiled,
     inherited: Inherited,
 ) -> io::Result<Vec<(OsString, OsString)>> {
     let real = plan.places.real.iter().map(|path| path.to_string_lossy());
@@ -269,30 +269,32 @@ fn variables(
     let mut variables: Vec<(&str, OsString)> = vec![
         (MODE_VARIABLE, <&str>::from(plan.isolation).into()),
         ("AUTOTUNE_REAL_FOLDERS", real.into()),
+        ("AUTOTUNE_EXTENSIONS", compiled.extensions.into()),
         // The Hub's native clients make requests that the probe cannot judge.
         ("HF_HUB_DISABLE_XET", "1".into()),
         ("HF_HUB_ENABLE_HF_TRANSFER", "0".into()),
     ];
     // Inductor's own cache is not shared: it holds timings, and a run that has those skips the
     // memory that tuning takes.
-    for (name, folder) in [("TRITON_CACHE_DIR", triton), ("CUDA_CACHE_PATH", cuda)] {
+    for (name, folder) in [
+        ("TRITON_CACHE_DIR", compiled.triton),
+        ("CUDA_CACHE_PATH", compiled.cuda),
+    ] {
         if inherited(name).is_none() || plan.isolation != Isolation::Namespace {
             variables.push((name, folder.into()));
         }
     }
     if plan.isolation != Isolation::Namespace {
         // Compilers and the loader work on these, so the probe's redirection would not do.
-        let built = plan.shadow().join("autotune-built");
         fs::create_dir_all(plan.scratch.join("tmp"))?;
         variables.extend([
             ("AUTOTUNE_SHADOW", plan.shadow().into()),
             ("TMPDIR", plan.scratch.join("tmp").into()),
-            ("TORCH_EXTENSIONS_DIR", built.join("extensions").into()),
             (
                 "TORCHINDUCTOR_CACHE_DIR",
                 plan.scratch.join("tmp/inductor").into(),
             ),
-            ("HF_MODULES_CACHE", built.join("modules").into()),
+            ("HF_MODULES_CACHE", plan.shadow().join("hf-modules").into()),
         ]);
     }
     Ok(Vec::from_iter(

@@ -192,3 +192,35 @@ print(f'autotune: peak_bytes={int(sys.argv[1]) << 20}')";
         .prints("freed 1.");
     assert_eq!(stored(), 0);
 }
+
+#[test]
+fn an_extension_is_compiled_once_also_after_a_trial_was_killed_while_it_built() {
+    let source = "
+import os, sys
+from torch.utils.cpp_extension import load
+load('op', ['op.cpp'], verbose=True, is_python_module=False)
+print(f'autotune: peak_bytes={int(sys.argv[1]) << 20}')";
+    let compiler = r#"#!/bin/sh
+case "$*" in *" -c "*) echo; echo preparing; [ ! -e FOLDER/fatal ] || { kill -KILL $TRIAL; sleep 60; } ;; esac
+exec c++ "$@""#;
+    for isolation in ISOLATIONS {
+        let scratch = project(source, "kind = 1", isolation);
+        let folder = scratch.root().to_str().unwrap();
+        scratch.write("c++", compiler.replace("FOLDER", folder));
+        scratch
+            .write("op.cpp", "int f() { return 1; }")
+            .write("fatal", "");
+        let start = "import os; os.environ.update(CXX=os.path.abspath('c++'), TRIAL=str(os.getpid()), TORCH_EXTENSIONS_DIR='built')";
+        shell(
+            scratch.write("train.py", format!("{start}{source}")),
+            "chmod +x c++",
+        )
+        .exits(0);
+        let check = format!("check space.toml --verdict-only {}", budget(100));
+        Run::of(&mut autotune(&scratch, &check)).exits(1);
+
+        shell(&scratch, "rm fatal").exits(0);
+        assert_eq!(search(&scratch, ""), (100.into(), 1), "{isolation}");
+        assert!(!scratch.path("built").exists());
+    }
+}
