@@ -10,6 +10,7 @@ import posix
 import runpy
 import sys
 import types
+from collections.abc import MutableMapping
 from typing import Any
 
 from .. import boot, events
@@ -67,6 +68,14 @@ def _settings(variables: dict[str, str]) -> dict[str, Any]:
 def _first_path(start: dict[str, Any]) -> str:
     target: str = start["target"]
     return os.getcwd() if start["is_module"] else os.path.dirname(os.path.realpath(target))
+
+
+def _is_clearing_variables() -> bool:
+    """accelerate clears them all for a moment, and then puts them back."""
+    frame: Any = sys._getframe()
+    while frame and frame.f_code is not MutableMapping.clear.__code__:
+        frame = frame.f_back
+    return frame is not None
 
 
 class Child:
@@ -149,7 +158,8 @@ class Child:
         process = os.getpid()
 
         def changed(name: str, value: str | None) -> None:
-            if name in names and value != self._after_imports.get(name) and os.getpid() == process:
+            is_new = name in names and value != self._after_imports.get(name)
+            if is_new and os.getpid() == process and not _is_clearing_variables():
                 reason = (
                     f"it sets {name} for its imports to read; set that in the space's [env] too"
                 )
