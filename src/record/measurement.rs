@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::anatomy::{Anatomy, Breakdown};
+use super::replay::NoReplay;
 use super::warning::Notice;
 use super::work::StepWork;
 
@@ -23,6 +24,13 @@ pub struct Measurement {
     pub outside_allocator_bytes: Option<u64>,
     /// The trial ran on past its OOM, so the peaks are whole and not just what it reached.
     pub ran_past_oom: bool,
+    /// By replay, this trial would end as the same fit at every device budget from this one up,
+    /// and would run out just below it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fits_from_bytes: Option<u64>,
+    /// Why a script's trial has no `fits_from_bytes`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_replay: Option<NoReplay>,
     /// The peak on an ordinary batch, where `peak_tensor_bytes` is that of the worst.
     pub typical_peak_tensor_bytes: Option<u64>,
     pub host: Option<HostMemory>,

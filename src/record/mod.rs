@@ -6,6 +6,7 @@ pub mod json;
 mod measurement;
 mod outcome;
 mod recommendation;
+mod replay;
 mod unseen;
 mod warning;
 mod work;
@@ -17,6 +18,7 @@ pub use measurement::{
 };
 pub use outcome::{Device, Evidence, Outcome, TrialResult};
 pub use recommendation::{Change, Needs, Peaks, Recommendation, Settings, Smallest};
-pub use unseen::Unseen;
-pub use warning::{Notice, Warning};
+pub use replay::NoReplay;
+pub use unseen::{Unseen, UnseenKind};
+pub use warning::{Notice, Warning, WarningKind};
 pub use work::{EstimatedTiming, KernelKind, Kernels, Precision, StepWork};

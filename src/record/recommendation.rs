@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::measurement::Measurement;
 use super::outcome::{Device, Evidence};
+use super::warning::WarningKind;
 use super::work::EstimatedTiming;
 use crate::space::{Config, Value};
 
@@ -121,7 +122,7 @@ impl Recommendation {
     /// Whether it was tried on every known card of its size.
     pub fn speaks_for_its_cards(&self) -> bool {
         let mut warnings = self.measurement.warnings.iter();
-        self.not_on.is_some() && warnings.all(|warning| warning.code != "cards_not_tried")
+        self.not_on.is_some() && warnings.all(|warning| !warning.is(WarningKind::CardsNotTried))
     }
 
     /// Follows the evidence wherever that is shown.

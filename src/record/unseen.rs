@@ -2,15 +2,16 @@
 
 use derive_more::Display;
 use serde::Deserialize;
-use strum::IntoStaticStr;
+use strum::{EnumDiscriminants, IntoStaticStr};
 
 use super::warning::Notice;
 
 /// Something that bears on memory, and that a script's trial did not see. Its public code is its
 /// name in snake case. A `place` is a line of the script, such as `train.py:57`, or else empty.
-#[derive(Clone, Debug, PartialEq, Deserialize, Display, IntoStaticStr)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Display, EnumDiscriminants)]
 #[serde(tag = "name", rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
+#[strum_discriminants(name(UnseenKind), derive(IntoStaticStr))]
+#[strum_discriminants(strum(serialize_all = "snake_case"))]
 pub enum Unseen {
     #[display(
         "only the script's first steps ran, so nothing that it does later is counted; a search \
@@ -104,7 +105,7 @@ fn at(place: &str) -> String {
 impl From<Unseen> for Notice {
     fn from(unseen: Unseen) -> Self {
         Self {
-            code: <&str>::from(&unseen).into(),
+            code: <&str>::from(UnseenKind::from(&unseen)).into(),
             message: unseen.to_string(),
         }
     }

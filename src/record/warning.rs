@@ -2,15 +2,16 @@
 
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
-use strum::{IntoStaticStr, VariantNames};
+use strum::{EnumDiscriminants, IntoStaticStr, VariantNames};
 
 use crate::gpu::size::human;
 
 /// Something that a reader should know beside a verdict. Its public code is its name in snake
 /// case, unless `strum` gives another. The probe raises one by its name and fields.
-#[derive(Clone, Debug, PartialEq, Deserialize, Display, IntoStaticStr, VariantNames)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Display, EnumDiscriminants)]
 #[serde(tag = "name", rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
+#[strum_discriminants(name(WarningKind), derive(IntoStaticStr, VariantNames))]
+#[strum_discriminants(strum(serialize_all = "snake_case"))]
 pub enum Warning {
     // From the steps of any trial.
     #[display(
@@ -45,14 +46,14 @@ pub enum Warning {
             format!(", which saves {} of the {} peak", human(saved), human(peak))
         })
     )]
-    #[strum(serialize = "validation_keeps_graph")]
+    #[strum_discriminants(strum(serialize = "validation_keeps_graph"))]
     EpisodesKeepGraph { saving: Option<(u64, u64)> },
     #[display(
         "sized for the largest padded image with the most boxes; on a real card cuDNN also takes \
          a workspace for each new shape, which no dry trial sees, so keep cudnn.benchmark off and \
          leave extra headroom"
     )]
-    #[strum(serialize = "variable_shapes")]
+    #[strum_discriminants(strum(serialize = "variable_shapes"))]
     SizedForLargestImage,
     #[display(
         "each of the {ranks} ranks keeps its own {} of the dataset; with os_cache = true they \
@@ -80,7 +81,7 @@ pub enum Warning {
         "the script keeps every step's autograd graph, as `total += loss` does, so its memory \
          grows for as long as it runs; keep `loss.item()` or `loss.detach()`"
     )]
-    #[strum(serialize = "leak")]
+    #[strum_discriminants(strum(serialize = "leak"))]
     GraphsKept,
     #[display(
         "batches differ in shape. The trial ran the largest of the {seen} that it saw, \
@@ -91,7 +92,7 @@ pub enum Warning {
         "the model's inputs change shape from step to step and come from no DataLoader, so a \
          later batch may be larger than any that the trial ran"
     )]
-    #[strum(serialize = "variable_shapes")]
+    #[strum_discriminants(strum(serialize = "variable_shapes"))]
     VariableInputs,
     #[display(
         "validation builds autograd graphs that it never uses; run it under `torch.no_grad()`, \
@@ -143,7 +144,7 @@ pub enum Warning {
         "torch.compile needs compute capability 7.0, which a card of this age lacks; the trial \
          compiled all the same"
     )]
-    #[strum(serialize = "old_card")]
+    #[strum_discriminants(strum(serialize = "old_card"))]
     TooOldToCompile,
     #[display(
         "the optimizer pages {} of state, which is not in the peak: the driver moves it to host \
@@ -240,7 +241,7 @@ pub enum Warning {
         "{config} failed twice without a clear OOM ({detail}); it counts as one only if a smaller \
          configuration passed"
     )]
-    #[strum(serialize = "ambiguous_oom")]
+    #[strum_discriminants(strum(serialize = "ambiguous_oom"))]
     AmbiguousRival { config: String, detail: String },
     #[display(
         "the peak is {} both at {knob} = {low} and at {knob} = {high}, so `{knob}` is not \
@@ -302,10 +303,17 @@ pub struct Notice {
     pub message: String,
 }
 
+impl Notice {
+    /// `kind` is a [`WarningKind`] or an [`UnseenKind`](super::UnseenKind).
+    pub fn is(&self, kind: impl Into<&'static str>) -> bool {
+        self.code == kind.into()
+    }
+}
+
 impl From<Warning> for Notice {
     fn from(warning: Warning) -> Self {
         Self {
-            code: <&str>::from(&warning).into(),
+            code: <&str>::from(WarningKind::from(&warning)).into(),
             message: warning.to_string(),
         }
     }
@@ -319,7 +327,7 @@ mod tests {
     fn the_manual_lists_each_code_once() {
         let page = include_str!("../../docs/warnings.md");
         let first_cells = Vec::from_iter(page.lines().filter_map(|row| row.split('|').nth(1)));
-        for code in Warning::VARIANTS {
+        for code in WarningKind::VARIANTS {
             let has_it = |cell: &&&str| cell.contains(&format!("`{code}`"));
             assert_eq!(first_cells.iter().filter(has_it).count(), 1, "{code}");
         }

@@ -19,7 +19,7 @@ use super::requests::{self, Request};
 use super::sandbox::{Isolation, Sandbox};
 use super::scratch::Scratch;
 use super::verdict::{CommandEnding, Judge};
-use crate::record::{Device, Input, TrialResult, Warning};
+use crate::record::{Device, Input, NoReplay, TrialResult, Warning};
 use crate::space::Probe;
 use crate::workload::Limits;
 
@@ -226,7 +226,9 @@ impl<'a> Run<'a> {
         if let (Some(inputs), Some(terms)) = (&mut reads.inputs, terms) {
             inputs.extend(terms.inputs.iter().map(|(input, _)| input.clone()));
         }
-        judge.verdict().having_read(reads)
+        let mut result = judge.verdict();
+        result.measurement.no_replay = Some(NoReplay::NotRecorded);
+        result.having_read(reads)
     }
 
     fn offer(&self, snapshot: Snapshot, uses: &Uses) -> Offer {

@@ -6,7 +6,7 @@
 use super::command;
 use super::watch::Watch;
 use crate::exec::protocol::{Finished, Job};
-use crate::record::{Measurement, Notice, Outcome, TrialResult, Unseen};
+use crate::record::{Measurement, Notice, Outcome, TrialResult, Unseen, UnseenKind, WarningKind};
 use crate::script::Launch;
 use crate::script::ranks::Running;
 
@@ -64,7 +64,7 @@ pub(super) fn run(launch: &Launch, job: &Job, watch: &mut Watch) -> Ran {
 }
 
 fn is_difference(notice: &Notice) -> bool {
-    notice.code == "ranks_differ"
+    notice.is(UnseenKind::RanksDiffer)
 }
 
 fn differ(found: &Measurement) -> bool {
@@ -110,7 +110,7 @@ fn beside_the_last(mut first: Finished, launch: &Launch, job: &Job, watch: &mut 
     raise(found, &beside);
     found.ranks = beside.ranks;
     let mut warnings = beside.warnings.into_iter();
-    (found.warnings).extend(warnings.find(|notice| notice.code == "ranks_share_card"));
+    (found.warnings).extend(warnings.find(|notice| notice.is(WarningKind::RanksShareCard)));
     if found.oom.is_none() {
         (found.unseen).extend(beside.unseen.into_iter().filter(is_difference));
     }
