@@ -9,9 +9,9 @@ from __future__ import annotations
 from typing import Any
 
 from . import adapters, events, inputs, settings
-from .effects import commands, connections
-from .files import bytecode, patches
-from .files.overlay import Overlay
+from .contain.effects import commands, connections
+from .contain.files import bytecode, patches
+from .contain.files.overlay import Overlay
 from .patching import Around, when_imported, wrap
 from .ranks import launchers, world
 from .trial import Trial
@@ -67,16 +67,16 @@ def attach_to_pytorch(trial: Trial) -> None:
         )
 
     # These use what another PyTorch may lack.
-    from .observe.hooks import Hooks
-    from .observe.progress import Progress
+    from .plan import Plan
     from .ranks.tenancy import Tenancy
-    from .rehearse.rehearsal import Rehearsal
-    from .shorten import loaders, samples
-    from .shorten.course import ShortTrial
-    from .shorten.ending import Ending
-    from .shorten.plan import Plan
-    from .simulate import phantom
-    from .weights import start as weights
+    from .record.progress import Progress
+    from .steer import loaders, samples
+    from .steer.course import ShortTrial
+    from .steer.ending import Ending
+    from .steer.hooks import Hooks
+    from .steer.rehearsal import Rehearsal
+    from .values import phantom
+    from .values.weights import start as weights
 
     samples.seed()
     trial.progress = Progress(trial)

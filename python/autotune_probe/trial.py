@@ -12,10 +12,10 @@ from .inputs import Log
 from .worker import Worker
 
 if TYPE_CHECKING:
-    from .files.overlay import Overlay
-    from .observe.hooks import Hooks
-    from .observe.progress import Progress
-    from .shorten.course import ShortTrial
+    from .contain.files.overlay import Overlay
+    from .record.progress import Progress
+    from .steer.course import ShortTrial
+    from .steer.hooks import Hooks
     from .warm.recipe import Recipe
 
 

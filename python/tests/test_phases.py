@@ -4,7 +4,7 @@ import json
 
 import pytest
 from autotune_probe import events
-from autotune_probe.observe.phases import Phases
+from autotune_probe.record.phases import Phases
 
 
 class Meter:

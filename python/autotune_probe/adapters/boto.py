@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..effects.requests import is_allowed, reading, report
+from ..contain.effects.requests import is_allowed, reading, report
 from ..patching import Around
 from . import Adapter
 

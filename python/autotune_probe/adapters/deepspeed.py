@@ -53,15 +53,15 @@ def adapt(adapter: Adapter) -> None:
 
 def _ignore_its_counts(_module: Any) -> None:
     """They change in every call, and would make each step look new."""
-    from ..rehearse import calls
+    from ..steer import calls
 
     calls.bookkeepers.add("deepspeed")
 
 
 def _with_flat_weights(original: Around, *args: Any, **kwargs: Any) -> None:
-    from ..simulate import values
+    from ..values import dispatch
 
-    values.tally.has_flat_weights = True
+    dispatch.tally.has_flat_weights = True
     original(*args, **kwargs)
 
 

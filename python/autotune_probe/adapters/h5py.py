@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..files.patches import for_mode
+from ..contain.files.patches import for_mode
 from ..patching import Around
 from . import Adapter
 

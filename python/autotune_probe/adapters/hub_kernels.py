@@ -20,7 +20,7 @@ def _attention(original: Around, kernel_name: str, *args: Any, **kwargs: Any) ->
     """PyTorch has the code of FlashAttention 2, so its builds need not be downloaded."""
     if "flash-attn" not in kernel_name:
         return original(kernel_name, *args, **kwargs)
-    from ..simulate import flash_attention
+    from ..values import flash_attention
 
     events.warn("stand_in_kernel", kernel=kernel_name, stand_in="PyTorch's FlashAttention 2")
     return flash_attention

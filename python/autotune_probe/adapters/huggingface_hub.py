@@ -11,7 +11,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from ..effects.requests import is_allowed, report
+from ..contain.effects.requests import is_allowed, report
 from ..patching import Around, wrap
 from . import Adapter
 

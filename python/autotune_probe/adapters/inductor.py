@@ -24,7 +24,7 @@ def adapt(adapter: Adapter) -> None:
         return folder
 
     def prepare(original: Around, *args: Any, **kwargs: Any) -> Any:
-        from ..simulate import compiled
+        from ..values import compiled
 
         compiled.prepare()
         return original(*args, **kwargs)
@@ -73,7 +73,7 @@ def _on_any_card(_original: Around) -> bool:
 
 
 def _with_values(original: Around, graph: Any, *args: Any, **kwargs: Any) -> Any:
-    from ..simulate.compiled import GraphValues
+    from ..values.compiled import GraphValues
 
     # Inductor rewrites the graph as it compiles.
     values = GraphValues(graph.graph)
@@ -105,7 +105,7 @@ def _skip_compiling(_original: Around, kernel: Any, *args: Any, **kwargs: Any) -
 
 
 def _launch(_original: Around, kernel: Any, *args: Any, **kwargs: Any) -> None:
-    from ..simulate import kernels
+    from ..values import kernels
 
     kernel.precompile()
     if not kernel.is_tuned:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from ..files.overlay import is_too_large_to_copy
-from ..files.patches import for_mode
+from ..contain.files.overlay import is_too_large_to_copy
+from ..contain.files.patches import for_mode
 from ..patching import Around
 from . import Adapter
 

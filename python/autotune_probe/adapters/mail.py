@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..effects.requests import is_allowed, report
+from ..contain.effects.requests import is_allowed, report
 from ..patching import Around, wrap
 from . import Adapter
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..files.overlay import is_too_large_to_copy
+from ..contain.files.overlay import is_too_large_to_copy
 from ..patching import Around, when_imported, wrap
 from . import Adapter
 

@@ -77,8 +77,8 @@ def _loading_blanks(original: Around) -> Any:
 def _blank_checkpoint(model: Any, quantizer: Any) -> dict[str, Any]:
     import torch
 
-    from ..weights import pages
-    from ..weights.ledger import Content, is_large, ledger
+    from ..tensors import pages
+    from ..values.weights.ledger import Content, is_large, ledger
 
     def blank(like: Any) -> Any:
         is_still_to_quantise = quantizer and not quantizer.pre_quantized and like.dim() > 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..files.patches import redirecting
+from ..contain.files.patches import redirecting
 from . import Adapter
 
 
@@ -30,6 +30,6 @@ def adapt(adapter: Adapter) -> None:
 
 
 def _save_with_holes(*args: Any, **kwargs: Any) -> Any:
-    from ..weights.checkpoints import save_safetensors
+    from ..values.weights.checkpoints import save_safetensors
 
     return save_safetensors(*args, **kwargs)

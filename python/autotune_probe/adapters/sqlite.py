@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from ..files.patches import for_mode
+from ..contain.files.patches import for_mode
 from ..patching import Around
 from . import Adapter
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from ..files.patches import redirecting
+from ..contain.files.patches import redirecting
 from ..patching import Around
 from . import Adapter
 

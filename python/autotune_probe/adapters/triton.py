@@ -51,7 +51,7 @@ class _Kernel:
 
 
 def _launch(_compile_and_run: object, _function: object, *args: Any, **kwargs: Any) -> _Kernel:
-    from ..simulate.kernels import note_launch
+    from ..values.kernels import note_launch
 
     note_launch([*args, *kwargs.values()])
     return _Kernel()

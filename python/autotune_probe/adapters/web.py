@@ -7,8 +7,8 @@ import sys
 import threading
 from typing import Any
 
-from ..effects.connections import judged
-from ..effects.requests import holds_back, sink
+from ..contain.effects.connections import judged
+from ..contain.effects.requests import holds_back, sink
 from ..patching import Around, when_imported, wrap, wrap_if_there
 from . import Adapter
 

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from .. import events
-from ..observe.meter import Meter
 from ..patching import pause_tracing, resume_tracing
-from ..simulate import values
+from ..record.meter import Meter
+from ..values import dispatch
 from . import history
 from .history import Block, History
 from .holdings import ACTIVATIONS, GRADIENTS, Holdings
@@ -82,7 +82,7 @@ class Recorder:
         if self._card is not None and peak > self._peak * rise:
             self._peak, self._records, tracer = peak, self._records + 1, pause_tracing()
             try:
-                with values.suspended(keeps_tracing=True):
+                with dispatch.suspended(keeps_tracing=True):
                     self._describe(History(self._card), Holdings(self._models, optimizers))
             except Exception as error:  # The verdict does not need it.
                 print(f"autotune: cannot tell where the memory goes: {error!r}", file=sys.stderr)

@@ -9,8 +9,7 @@ import os
 import sys
 import types
 
-from .. import boot, settings
-from ..shorten import frames
+from .. import boot, frames, settings
 from . import cells, magics
 
 

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from ..patching import Around, wrap
-from ..simulate import values
+from ..values import dispatch
 
 
 def install() -> None:
@@ -44,7 +44,7 @@ def _may_replace_buckets(model: Any) -> bool:
 
 
 def _hold_a_copy_until_backward(model: Any) -> None:
-    with values.suspended():
+    with dispatch.suspended():
         copies = model.reducer._get_zeros_like_grad_buckets()
 
     def release(_parameter: torch.Tensor) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from ..patching import pause_tracing, resume_tracing
-from ..simulate.numbers import as_tensors
+from ..tensors.numbers import as_tensors
 from .work import work
 
 #: PyTorch keeps this key for modes in its own tests, and registers nothing for it.

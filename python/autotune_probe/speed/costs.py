@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..simulate.operations import Kind, kind_of
+from ..tensors.operations import Kind, kind_of
 
 
 class Cost(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..simulate.host_view import on_host
+from ..tensors.host_view import on_host
 from .costs import Cost, attention_flops, moving, precision_of, size_of, tensors_in
 
 

@@ -38,5 +38,5 @@ def play_the_card(torch):
 when_imported("torch", play_the_card)
 # The stand-ins for compiled kernels stay, but no guard may expect the phantom's dispatch mode.
 when_imported(
-    "autotune_probe.simulate.compiled", lambda module: wrap(module, "prepare", lambda _: None)
+    "autotune_probe.values.compiled", lambda module: wrap(module, "prepare", lambda _: None)
 )

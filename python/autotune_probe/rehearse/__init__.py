@@ -1,1 +1,0 @@
-"""Follows a script to its end, and makes the steps that hold nothing new nearly free."""

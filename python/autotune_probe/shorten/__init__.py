@@ -1,1 +1,0 @@
-"""Makes a trial far shorter than the run that it stands for."""

@@ -1,0 +1,1 @@
+"""Follows a script to its end, and skips the steps that hold nothing new."""

@@ -1,0 +1,104 @@
+"""Describes a model call by all that can change what it allocates."""
+
+from __future__ import annotations
+
+import operator
+import sys
+import weakref
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.modules import module as modules
+
+from ..patching import Around, wrap
+from ..tensors.host_view import on_host
+
+_DEEPEST = 6
+_LARGEST_MASK = 1 << 20
+#: Longer text is data, such as a prompt or a file name.
+_LONGEST_SETTING = 16
+_SETTINGS = (bool, int, float, str, tuple, type(None))
+#: The first is followed apart. DDP sets the second in each call, which a coasting one would not.
+_NO_SETTINGS = ("training", "require_forward_param_sync")
+_training, _trainable = operator.attrgetter("training"), operator.attrgetter("requires_grad")
+#: Packages that keep their own counts in a model's attributes. Their adapters add them.
+bookkeepers: set[str] = set()
+
+
+class Call:
+    def __init__(self, inputs: object, on_phantom: bool) -> None:
+        self._on_phantom = on_phantom
+        self.tensors: list[Tensor] = []
+        #: Kept apart, because most are counters that change nothing.
+        self.numbers: list[float] = []
+        self.inputs = self._describe(inputs, 0)
+
+    def _describe(self, value: Any, depth: int) -> Hashable:
+        if isinstance(value, Tensor):
+            self.tensors.append(value)
+            shape = None if value.is_nested else value.shape
+            return shape, value.dtype, value.device, value.requires_grad, self._hides(value)
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, (int, float)):
+            self.numbers.append(value)
+        elif isinstance(value, str):
+            return value if depth <= 2 and len(value) <= _LONGEST_SETTING else len(value) // 16
+        elif depth < _DEEPEST and not callable(value):
+            if isinstance(value, (list, tuple)):
+                return tuple(self._describe(item, depth + 1) for item in value)
+            fields = value if isinstance(value, Mapping) else getattr(value, "__dict__", None)
+            if fields:
+                return tuple((key, self._describe(item, depth + 1)) for key, item in fields.items())
+        return type(value).__name__, str(getattr(value, "shape", ""))
+
+    def _hides(self, tensor: Tensor) -> bool:
+        """Libraries drop a mask that hides nothing, and then choose other kernels."""
+        if tensor.dim() != 2 or tensor.is_floating_point() or tensor.numel() > _LARGEST_MASK:
+            return False
+        return not (on_host(tensor) if self._on_phantom else tensor).all()
+
+
+class ModelStates:
+    """Follows what the script changes in its models between calls."""
+
+    def __init__(self) -> None:
+        #: Hashes of the attributes that have changed, by their present values.
+        self.switches = self.numbers = 0
+        self._parts: weakref.WeakKeyDictionary[Any, tuple[list[Any], list[Tensor]]]
+        self._parts = weakref.WeakKeyDictionary()
+
+    def install(self) -> None:
+        wrap(torch.nn.Module, "__setattr__", self._set)
+        modules.register_module_module_registration_hook(lambda *_: self._parts.clear())
+        modules.register_module_parameter_registration_hook(lambda *_: self._parts.clear())
+
+    def _set(self, original: Around, module: Any, name: str, value: Any) -> Any:
+        old = module.__dict__.get(name, value)
+        if name not in _NO_SETTINGS and old is not value and isinstance(value, _SETTINGS):
+            caller = sys._getframe(2).f_globals.get("__name__", "")
+            if caller.partition(".")[0] in bookkeepers:
+                return original(module, name, value)
+            change = hash((id(module), name, _text(old))) ^ hash((id(module), name, _text(value)))
+            if type(value) in (int, float):
+                self.numbers ^= change
+            else:
+                self.switches ^= change
+        return original(module, name, value)
+
+    def of(self, model: torch.nn.Module) -> Hashable:
+        if model not in self._parts:
+            # Without the model itself, which has to be freed when the script drops it.
+            self._parts[model] = list(model.modules())[1:], list(model.parameters())
+        inner, parameters = self._parts[model]
+        modes = model.training, bytes(map(_training, inner)), bytes(map(_trainable, parameters))
+        contexts = torch.is_grad_enabled(), torch.is_autocast_enabled()
+        return id(model), modes, self.switches, contexts
+
+
+def _text(value: object) -> str:
+    is_plain = isinstance(value, _SETTINGS) and not isinstance(value, tuple)
+    is_sizes = isinstance(value, tuple) and all(isinstance(item, int) for item in value)
+    return repr(value) if is_plain or is_sizes else ""

@@ -1,0 +1,330 @@
+"""Lets a step that holds nothing new coast: stand-ins replace its model calls, and its update is
+skipped. The script's own lines all run, so whatever they keep really grows.
+
+Gradients stay as the last full step left them, and `zero_grad` waits until something runs in full.
+A step that turns out to be new only after part of it has coasted is noted, and another run of the
+script takes it in full.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import torch
+
+from ..plan import Plan
+from ..record.phases import VALIDATION
+from ..record.progress import rank_count
+from ..speed.costs import Cost
+from ..speed.work import work
+from ..trial import Trial
+from ..values import dispatch
+from .calls import Call, ModelStates
+from .stand_ins import StandIn, Unsupported
+
+#: The second step is the first with the optimizer's state, and the third is timed.
+_FIRST_FULL_STEPS = 4
+#: A number that has had this many values at one cost is taken to have no effect on it.
+_IDLE_NUMBERS = 8
+_NEGLIGIBLE_BYTES = 1 << 20
+#: A step that keeps more than the script's own lines explain is tried coasting this often.
+_GROWING_STEPS = 16
+
+
+class Kind:
+    """Calls of one model, in one state, on inputs of one shape."""
+
+    def __init__(self) -> None:
+        self.stand_in: StandIn | None = None
+        self.calls = 0
+        #: The most that was live when one ran in full.
+        self.level = 0
+        self.numbers: set[Hashable] = set()
+        #: The bytes that its operations have allocated, in each run.
+        self.costs: set[int] = set()
+        self.reads_values = False
+        #: The kernels of a call, once one has run in a step whose work is tallied.
+        self.kernels: list[Cost] | None = None
+        self._operations = 0
+
+    def run(self, call: Callable[[], Any], on_phantom: bool) -> Any:
+        tally = dispatch.tally
+        operations, reads, allocated = tally.operations, tally.reads, tally.bytes
+        with work.recording() as self.kernels:
+            output = call()
+        self._operations, self.reads_values = tally.operations - operations, tally.reads > reads
+        self.costs.add(tally.bytes - allocated)
+        try:
+            self.stand_in = StandIn(output, on_phantom)
+        except (Unsupported, TypeError, AttributeError):
+            self.stand_in = None
+        return output
+
+    def run_again(self, call: Callable[[], Any]) -> Any:
+        """A call that reads no values allocates the same without them, in a fifth of the time."""
+        assert self.stand_in
+        dispatch.tally.operations += self._operations // 4
+        with dispatch.suspended(keeps_tracing=True):
+            output = call()
+            if not self.stand_in.fill(output):
+                self.stand_in = None
+        work.add(self.kernels or ())
+        return output
+
+    def knows(self, numbers: Hashable) -> bool:
+        if work.is_on and self.kernels is None:
+            return False
+        are_idle = len(self.numbers) >= _IDLE_NUMBERS and len(self.costs) == 1
+        return are_idle or numbers in self.numbers
+
+
+class Step:
+    """What happened from one update to the next."""
+
+    def __init__(self) -> None:
+        self.parts: collections.Counter[Hashable] = collections.Counter()
+        #: What the script's own lines allocated while a graph was waiting for backward.
+        self.bytes_beside = 0
+        self.coasted = self.ran_in_full = self.is_doubtful = False
+
+    def is_within(self, other: Step) -> bool:
+        return self.bytes_beside <= other.bytes_beside + _NEGLIGIBLE_BYTES and all(
+            count <= other.parts[part] for part, count in self.parts.items()
+        )
+
+
+class Coaster:
+    def __init__(self, trial: Trial, plan: Plan) -> None:
+        self.is_on = False
+        self.calls = 0
+        #: The number of calls before the latest one that needed more than any other.
+        self.last_record = 0
+        #: Steps that were new but did not run in full, by their numbers.
+        self.unmeasured: dict[int, Step] = {}
+        self.states = ModelStates()
+        self._trial, self._progress, self._meter = trial, trial.progress, trial.progress.meter
+        self._full_steps = frozenset(plan.full_steps)
+        self._kinds: dict[Hashable, Kind] = collections.defaultdict(Kind)
+        self._greatest_cost: dict[Hashable, int] = {}
+        self._measured: dict[Hashable, list[Step]] = collections.defaultdict(list)
+        self._step, self._previous = Step(), Step()
+        self._full_steps_due = _FIRST_FULL_STEPS
+        #: The rise of live memory over the latest step.
+        self.rise = 0
+        #: Live memory at the end of the latest step.
+        self.level = self._visible_rise = self._full_rise = self._growing_steps = 0
+        #: Whether the calls that await a backward pass coasted.
+        self._graphs: set[bool] = set()
+        self._backward_coasted = self._has_gradients = False
+        self._zeroings: dict[int, Callable[[], None]] = {}
+        self._bytes_seen = 0
+
+    def run_in_full(self, steps: int) -> None:
+        self._full_steps_due = max(self._full_steps_due, steps + self._step.coasted)
+
+    def kinds_known(self) -> int:
+        return len(self._kinds)
+
+    def has_just_coasted(self) -> bool:
+        return self._step.coasted or self._previous.coasted or self._progress.is_coasting
+
+    def may_hold_stale_gradients(self) -> bool:
+        return bool(self._zeroings)
+
+    @contextlib.contextmanager
+    def _apart(self) -> Iterator[None]:
+        """Keeps what a call allocates apart from what the script's own lines do."""
+        if self._graphs:
+            self._step.bytes_beside += dispatch.tally.bytes - self._bytes_seen
+        try:
+            yield
+        finally:
+            self._bytes_seen = dispatch.tally.bytes
+
+    def call(self, model: torch.nn.Module, inputs: object, run: Callable[[], Any]) -> Any:
+        self.calls += 1
+        if not self.is_on:
+            return run()
+        with self._apart():
+            with dispatch.suspended():
+                call, state = Call(inputs, self._trial.on_phantom), self.states.of(model)
+                kind = self._kinds[state, call.inputs]
+                numbers = (*call.numbers, self.states.numbers)
+                kind.calls += 1
+                level = self._meter.level()
+                # Gradients that the script has freed are still here, and may have raised the peak.
+                if self._zeroings and self._meter.peak_rise > _NEGLIGIBLE_BYTES:
+                    self._step.is_doubtful = True
+                is_known = kind.stand_in is not None and kind.knows(numbers)
+                coasts = dispatch.tally.is_thrifty = is_known and self._may_coast(kind, level)
+                if kind.stand_in and coasts:
+                    self._progress.coast()
+                    self._add_to_step(kind, coasted=True)
+                    return kind.stand_in.make(call.tensors)
+            output = self._measure(kind, call, inputs, run, level, is_known)
+            kind.numbers.add(numbers)
+            cost = max(kind.costs)
+            if cost > self._greatest_cost.setdefault(state, cost):
+                self._greatest_cost[state], self.last_record = cost, self.calls
+            self._add_to_step(kind, coasted=False)
+            return output
+
+    def _may_coast(self, kind: Kind, level: int) -> bool:
+        assert kind.stand_in
+        # Only a call that runs shows whether its work belongs to the step that is being tallied.
+        if work.is_on and self._progress.phases.current() != VALIDATION:
+            return False
+        # Ever more rarely, in case something that the description lacks has changed.
+        is_recheck = kind.calls > 16 and not kind.calls & (kind.calls - 1)
+        # Ranks wait for each other inside their calls.
+        if is_recheck or rank_count() > 1 or level > kind.level + self._meter.margin():
+            return False
+        return not kind.stand_in.builds_graph or (self._has_gradients and not self._must_run())
+
+    def _must_run(self) -> bool:
+        # A short trial coasts only through validation.
+        is_listed = self._progress.steps in self._full_steps or not self._trial.rehearsal_seconds
+        return self._step.ran_in_full or self._full_steps_due > 0 or is_listed
+
+    def _measure(
+        self,
+        kind: Kind,
+        call: Call,
+        inputs: object,
+        run: Callable[[], Any],
+        level: int,
+        is_known: bool,
+    ) -> Any:
+        self.settle()
+        states, meter, on_phantom = self.states, self._meter, self._trial.on_phantom
+        level_before, live = meter.level(), sum(meter.live())
+        effects = states.numbers, self._progress.backwards, call.inputs
+        is_quick = is_known and on_phantom and not kind.reads_values
+        self._progress.anatomy.is_repeat = is_known and level <= kind.level
+        output = kind.run_again(run) if is_quick else kind.run(run, on_phantom)
+        if stand_in := kind.stand_in:
+            kind.level = max(kind.level, level if stand_in.builds_graph else level_before)
+            with dispatch.suspended():
+                now = states.numbers, self._progress.backwards, Call(inputs, on_phantom).inputs
+            keeps = not stand_in.builds_graph and sum(meter.live()) - live > stand_in.bytes
+            # No stand-in could do what it did to its model or to its inputs.
+            if keeps or now != effects:
+                kind.stand_in = None
+        return output
+
+    def _add_to_step(self, kind: Kind, coasted: bool) -> None:
+        step = self._step
+        if kind.stand_in.builds_graph if kind.stand_in else torch.is_grad_enabled():
+            step.parts[kind] += 1
+            self._graphs.add(coasted)
+            step.coasted |= coasted
+            step.ran_in_full |= not coasted
+        elif self._graphs:
+            step.parts[kind] = 1
+
+    def backward(
+        self, in_full: Callable[[], None], coasting: Callable[[], None], *, is_inside_a_call: bool
+    ) -> None:
+        """`coasting` goes through the script's own operations alone."""
+        with self._apart():
+            self._backward_coasted = self.has_only_stand_ins() and not is_inside_a_call
+            self._step.parts["backward"] += 1
+            if self._backward_coasted:
+                self._zeroings.clear()
+                coasting()
+            else:
+                self.settle()
+                in_full()
+                self._has_gradients = True
+            self._graphs.clear()
+
+    def gradients(self, in_full: Callable[[], Any], inputs: Any, keeps_graph: bool) -> Any:
+        """For `torch.autograd.grad`, which may ask for what a stand-in is not joined to."""
+        self._step.parts["grad", keeps_graph] += 1
+        with self._apart():
+            if True not in self._graphs:
+                return in_full()
+            tensors = [inputs] if isinstance(inputs, torch.Tensor) else inputs
+            return tuple(torch.zeros_like(each).requires_grad_(keeps_graph) for each in tensors)
+
+    def has_only_stand_ins(self) -> bool:
+        """Whether every call since the last backward pass has coasted."""
+        return self._graphs == {True}
+
+    def skips(self) -> bool:
+        """Whether to leave out something that only works on gradients."""
+        return self._backward_coasted
+
+    def updates(self, optimizer: Hashable) -> bool:
+        self._step.parts[optimizer] = 1
+        return not self._backward_coasted
+
+    def zero_gradients(self, owner: object, zero: Callable[[], None]) -> None:
+        self._zeroings[id(owner)] = zero
+        if not self.is_on or self._must_run():
+            self.settle()
+
+    def settle(self) -> None:
+        """Frees the gradients that the script has asked to be freed."""
+        while self._zeroings:
+            self._has_gradients = False
+            self._zeroings.popitem()[1]()
+
+    def stepped(self) -> None:
+        if not self.is_on:
+            return
+        step = self._previous = self._step
+        self._step = Step()
+        self._graphs.clear()
+        dispatch.tally.is_thrifty = self._progress.steps > _FIRST_FULL_STEPS
+        self._full_steps_due = max(self._full_steps_due - 1, 0)
+        if not step.coasted and not self._is_measured(step):
+            for part in step.parts:
+                self._measured[part].append(step)
+        if step.is_doubtful or (step.coasted and not self._is_measured(step)):
+            self.unmeasured[self._progress.steps - 1] = step
+            self.run_in_full(2)
+        self._watch_for_hidden_growth(step)
+
+    def _is_measured(self, step: Step) -> bool:
+        alike = min((self._measured[part] for part in step.parts), key=len, default=[step])
+        return any(map(step.is_within, alike))
+
+    def has_settled(self) -> bool:
+        """Whether memory has stopped growing, as when a store has filled up since the last step."""
+        has_turned_over = dispatch.tally.bytes - self._bytes_seen > self.rise
+        return self.rise <= 0 or (
+            has_turned_over and self._meter.level() <= self.level + self.rise // 16
+        )
+
+    def _watch_for_hidden_growth(self, step: Step) -> None:
+        """What a model keeps inside itself grows only in steps that run in full."""
+        level = self._meter.level()
+        rise = self.rise = level - self.level
+        self.level = level
+        if not step.ran_in_full:
+            self._visible_rise = max(rise, 0)
+            if self._growing_steps and self._full_rise > self._visible_rise:
+                self.run_in_full(1)
+            return
+        self._full_rise = rise
+        self._growing_steps = self._growing_steps + 1 if rise > self._visible_rise else 0
+        if self._growing_steps % _GROWING_STEPS:
+            self.run_in_full(1)
+
+    def first_unmeasured(self) -> int | None:
+        """Leaves out steps that are only doubtful, since those can only overstate the peak."""
+        new = (number for number, step in self.unmeasured.items() if not self._is_measured(step))
+        return next(new, None)
+
+    def steps_to_measure(self) -> list[int]:
+        """The first of each kind of new step that no later step has measured."""
+        chosen: dict[int, Step] = {}
+        for number, step in self.unmeasured.items():
+            is_covered = self._is_measured(step) or any(map(step.is_within, chosen.values()))
+            if step.is_doubtful or not is_covered:
+                chosen[number] = step
+        return list(chosen)

@@ -1,0 +1,136 @@
+"""What a model call that is not run returns: new tensors, shaped like those of one that was."""
+
+from __future__ import annotations
+
+import copy
+import enum
+from collections.abc import Callable, MutableMapping
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..tensors.host_view import on_host
+from ..values import dispatch
+
+_DEEPEST = 8
+#: A tensor of no more elements keeps its values, since it may hold a loss, boxes or tokens.
+_SMALL, _SMALL_IF_EXACT = 1 << 12, 1 << 20
+_OPAQUE = (torch.nn.Module, ModuleType, type, enum.Enum)
+
+
+class Unsupported(Exception):
+    """The output cannot be imitated."""
+
+
+def _mapped(value: Any, kind: type, change: Callable[[Any], Any], depth: int = 0) -> Any:
+    """A copy of any containers, with each instance of `kind` changed."""
+    if isinstance(value, kind):
+        return change(value)
+    if depth > _DEEPEST:
+        raise Unsupported
+
+    def inner(item: Any) -> Any:
+        return _mapped(item, kind, change, depth + 1)
+
+    if isinstance(value, (list, tuple)):
+        items = [inner(item) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    is_mapping = isinstance(value, MutableMapping)
+    if not is_mapping and (isinstance(value, _OPAQUE) or callable(value)):
+        return value
+    if not is_mapping and not hasattr(value, "__dict__"):
+        return value
+    twin = copy.copy(value)
+    if is_mapping:
+        for key in list(twin):
+            twin[key] = inner(twin[key])
+    else:
+        vars(twin).update({name: inner(item) for name, item in vars(value).items()})
+    return twin
+
+
+class _Form:
+    """All that is remembered of a tensor."""
+
+    def __init__(self, tensor: Tensor, *, with_values: bool) -> None:
+        if type(tensor) is not Tensor or tensor.layout != torch.strided or tensor.is_nested:
+            raise Unsupported
+        self.shape, self.strides = tensor.shape, tensor.stride()
+        self.dtype, self.device = tensor.dtype, tensor.device
+        self.requires_grad = tensor.requires_grad
+        is_small = tensor.numel() <= (_SMALL if tensor.is_floating_point() else _SMALL_IF_EXACT)
+        self._values = tensor.detach().to("cpu", copy=True) if is_small and with_values else None
+
+    def fill(self, tensor: Tensor) -> bool:
+        """Gives these values to a tensor on the phantom. Says whether it has this form."""
+        is_alike = (tensor.shape, tensor.dtype) == (self.shape, self.dtype)
+        dispatch.make_blank([tensor])
+        if is_alike and self._values is not None and tensor.is_contiguous():
+            on_host(tensor.detach()).copy_(self._values)
+        return is_alike
+
+    def make(self, on_phantom: bool) -> Tensor:
+        if self._values is not None:
+            return self._values.to(self.device, copy=True)
+        tensor = torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=self.device)
+        if on_phantom and tensor.is_cuda:
+            dispatch.make_blank([tensor])
+        else:
+            tensor.untyped_storage().fill_(0)  # type: ignore[attr-defined]
+        return tensor
+
+
+class _Link(torch.autograd.Function):
+    """Joins stand-ins to the graph, so that the script's own backward pass can run."""
+
+    @staticmethod
+    def forward(ctx: Any, made: list[Tensor], on_phantom: bool, *inputs: Tensor) -> Any:
+        ctx.set_materialize_grads(False)
+        # The last input is the anchor.
+        ctx.forms = [_Form(tensor, with_values=False) for tensor in inputs[:-1]]
+        ctx.on_phantom = on_phantom
+        return tuple(made)
+
+    @staticmethod
+    def backward(ctx: Any, *_gradients: Tensor) -> Any:
+        return None, None, *(form.make(ctx.on_phantom) for form in ctx.forms), None
+
+
+class StandIn:
+    def __init__(self, output: Any, on_phantom: bool) -> None:
+        forms: dict[int, _Form] = {}
+        storages: dict[int, int] = {}
+
+        def form(tensor: Tensor) -> _Form:
+            if id(tensor) not in forms:
+                forms[id(tensor)] = _Form(tensor, with_values=True)
+                storage = tensor.untyped_storage()
+                storages[storage.data_ptr()] = storage.nbytes() * tensor.is_cuda
+            return forms[id(tensor)]
+
+        self._template = _mapped(output, Tensor, form)
+        self._forms, self._on_phantom = list(forms.values()), on_phantom
+        self._tracked = [form for form in self._forms if form.requires_grad]
+        #: What the real output holds on the card.
+        self.bytes = sum(storages.values())
+        self.builds_graph = bool(self._tracked)
+        # Without one input that needs a gradient, no output would.
+        self._anchor = torch.zeros((), device="cpu", requires_grad=True)
+
+    def fill(self, output: Any) -> bool:
+        """For the output of a call that ran without values. Says whether it is like this one."""
+        tensors: dict[int, Tensor] = {}
+        _mapped(output, Tensor, lambda tensor: tensors.setdefault(id(tensor), tensor))
+        filled = [form.fill(tensor) for form, tensor in zip(self._forms, tensors.values())]
+        return all(filled) and len(tensors) == len(self._forms)
+
+    def make(self, inputs: list[Tensor]) -> Any:
+        made = {form: form.make(self._on_phantom) for form in self._forms}
+        if self._tracked:
+            tracked = [tensor for tensor in inputs if tensor.requires_grad]
+            tensors = [made[form] for form in self._tracked]
+            linked = _Link.apply(tensors, self._on_phantom, *tracked, self._anchor)
+            made.update(zip(self._tracked, linked))
+        return _mapped(self._template, _Form, made.__getitem__)

@@ -1,0 +1,36 @@
+"""What is known of a tensor's values after a kernel that did not run was meant to write them."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ..speed import launches
+from ..speed.work import work
+from . import dispatch
+
+_SAMPLE_BYTES = 4096
+
+
+def note_launch(arguments: Sequence[Any]) -> None:
+    """A kernel does not say which arguments are its outputs, but new tensors start with zeros."""
+    if work.is_on:
+        work.add([launches.launch_cost(arguments)])
+    for tensor in arguments:
+        if isinstance(tensor, torch.Tensor) and tensor.is_cuda and tensor.numel():
+            storage = tensor.untyped_storage()
+            start = ctypes.string_at(storage.data_ptr(), min(storage.nbytes(), _SAMPLE_BYTES))
+            if not start.strip(b"\0"):
+                dispatch.distrust(tensor)
+
+
+def note_generated_launch(names: Sequence[str], arguments: Sequence[Any]) -> None:
+    """Inductor names its outputs, and allocates them where the probe cannot clear them."""
+    if work.is_on:
+        with dispatch.suspended():
+            work.add([launches.generated_launch_cost(names, arguments)])
+    outputs = [argument for name, argument in zip(names, arguments) if "out_ptr" in name]
+    dispatch.make_blank([tensor for tensor in outputs if isinstance(tensor, torch.Tensor)])

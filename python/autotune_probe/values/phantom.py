@@ -1,0 +1,105 @@
+"""Fits PyTorch to the phantom GPU, and works around what it cannot run."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import re
+import sys
+from typing import Any
+
+import torch
+
+from .. import events
+from ..patching import Around, wrap
+from ..ranks import world
+from ..speed import backward
+from ..trial import Trial
+from . import architecture, cudnn, dispatch, saving
+
+_TURING = (7, 5)
+
+
+def install(trial: Trial) -> None:
+    os.environ["AUTOTUNE_PHANTOM_MAIL"] = trial.subfolder("mail")
+    _stand_in_for_a_dropped_card()
+    torch.cuda._lazy_call(_check_card)
+    architecture.install()
+    wrap(torch.cuda, "_device_count_nvml", _count_cards)
+    # It is missing if the script cleared LD_PRELOAD, which `_check_card` reports.
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).autotune_on_own_runtime(_OWN_RUNTIME_CALLBACK)
+    _run_recurrent_layers_without_cudnn()
+    wrap(torch.nn.TransformerEncoder, "__init__", _keep_padding)
+    if hasattr(torch.backends.cuda, "enable_cudnn_sdp"):
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    # Zeros are no valid scale or probability.
+    torch.distributions.Distribution.set_default_validate_args(False)
+    saving.install()
+    cudnn.install(trial)
+    backward.install()
+    dispatch.install(trial.progress.parameters)
+
+
+def _count_cards(_original: Around) -> int:
+    """As on a real card this does not start CUDA, so a script may still fork or pick its card."""
+    count, visible = world.card_count(), torch.cuda._parse_visible_devices()
+    return min(len(visible), count)
+
+
+def _check_card() -> None:
+    if not torch.cuda.get_device_name(0).startswith("Phantom"):
+        events.fail("the script is not on the phantom GPU; does it clear LD_PRELOAD?")
+
+
+def _note_own_runtime(path: bytes) -> None:
+    """It may only be looking for a GPU, so this is no reason to stop."""
+    file = os.fsdecode(path)
+    cause = "has a CUDA runtime of its own, which cannot use the phantom GPU"
+    print(f"autotune: {file} {cause}; if it fails, use --device cuda", file=sys.stderr)
+    events.warn("own_runtime", file=os.path.basename(file))
+
+
+_OWN_RUNTIME_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_note_own_runtime)
+
+
+def _keep_padding(original: Around, encoder: Any, *args: Any, **kwargs: Any) -> None:
+    """For inference it would pack its batch into a nested tensor, which needs no more memory."""
+    original(encoder, *args, **kwargs)
+    encoder.use_nested_tensor = False
+
+
+def _stand_in_for_a_dropped_card() -> None:
+    """Turing stands in for a card that PyTorch has no kernels for, or that cuDNN 9.11 refuses."""
+    names = ("AUTOTUNE_PHANTOM_MAJOR", "AUTOTUNE_PHANTOM_MINOR")
+    capability = tuple(int(os.environ.get(name, 0)) for name in names)
+    # PyTorch takes the next call for a use of CUDA, after which a script cannot fork its ranks.
+    if capability >= _TURING:
+        return
+    built_for = re.findall(r"_(\d+)(\d)", torch._C._cuda_getArchFlags() or "")
+    oldest = min(((int(major), int(minor)) for major, minor in built_for), default=capability)
+    is_refused = torch._C._cudnn.getCompileVersion() >= (9, 11)
+    if capability < oldest or is_refused:
+        os.environ.update(zip(names, map(str, _TURING)))
+        events.warn("old_card", version=torch.__version__)
+
+
+def _run_recurrent_layers_without_cudnn() -> None:
+    """cuDNN alone knows how much it would keep for backward."""
+
+    def without_cudnn(original: Around, *args: Any, **kwargs: Any) -> Any:
+        enabled = torch.backends.cudnn.enabled
+        torch._C._set_cudnn_enabled(False)
+        try:
+            return original(*args, **kwargs)
+        finally:
+            torch._C._set_cudnn_enabled(enabled)
+
+    def forward(original: Around, *args: Any, **kwargs: Any) -> Any:
+        if torch.backends.cudnn.enabled:
+            events.warn("rnn_fallback")
+        return without_cudnn(original, *args, **kwargs)
+
+    wrap(torch.nn.RNNBase, "flatten_parameters", without_cudnn)
+    wrap(torch.nn.RNNBase, "_call_impl", forward)
