@@ -17,6 +17,11 @@ def _run_the_one_we_hide() -> None:
 
 # An older Python on the way, such as a wrapper's, runs without the probe.
 if sys.hexversion >= 0x03090000 and "AUTOTUNE_PROBE_FOLDER" in os.environ:
+    from autotune_probe.contain.files import bytecode
+
+    # First, or every process would compile the probe itself.
+    if "AUTOTUNE_BYTECODE" in os.environ:
+        bytecode.install(os.environ["AUTOTUNE_BYTECODE"], os.environ["AUTOTUNE_PROBE_FOLDER"])
     from autotune_probe import inputs
 
     inputs.watch_imports(inputs.Log(os.environ.get("AUTOTUNE_READS", "")))

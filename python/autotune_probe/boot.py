@@ -10,7 +10,7 @@ from typing import Any
 
 from . import adapters, events, inputs, settings
 from .contain.effects import commands, connections
-from .contain.files import bytecode, patches
+from .contain.files import patches
 from .contain.files.overlay import Overlay
 from .patching import Around, when_imported, wrap
 from .ranks import launchers, world
@@ -34,8 +34,6 @@ def begin(trial: Trial) -> None:
     changed: list[str] = []
     watch_changes(lambda name, _value: changed.append(name))
     inputs.watch_variables(trial.reads)
-    if trial.bytecode:
-        bytecode.install(trial.bytecode, trial.folder)
     trial.cards.confine()
     trial.overlay = Overlay(trial)
     # A nursery leaves this to its forks, each of which is another trial.

@@ -44,8 +44,6 @@ class Trial:
         #: Where what the script reads is noted.
         self.reads = Log(variables.get("AUTOTUNE_READS", ""))
         self.worker = Worker(self.folder)
-        #: Where compiled modules are kept.
-        self.bytecode = variables.get("AUTOTUNE_BYTECODE", "")
         self.extensions = variables.get("AUTOTUNE_EXTENSIONS", "")
         self.budget_bytes = int(variables["AUTOTUNE_BUDGET_BYTES"])
         self.on_phantom = "AUTOTUNE_PHANTOM_BYTES" in variables

@@ -56,8 +56,8 @@ pub struct Run<'a> {
 pub struct Attendance {
     /// Where the script met its first made-up value.
     pub place: Option<String>,
-    /// With what the script had read by then.
-    snapshot: Option<(Snapshot, Uses)>,
+    /// With the log of what the script had read by then.
+    snapshot: Option<(Snapshot, Vec<u8>)>,
     /// Prepared data led the script another way, or lacked something.
     pub went_astray: bool,
     /// Lines for the trial's log.
@@ -164,15 +164,14 @@ impl<'a> Run<'a> {
         match (self.data, &self.sandbox) {
             (Data::From(Layer { terms, .. }), _) => {
                 let is_lacking = || {
-                    self.watch
-                        .uses()
-                        .is_some_and(|it| terms.was_found_lacking(&it))
+                    !terms.left_out.is_empty()
+                        && (self.watch.uses()).is_some_and(|it| terms.was_found_lacking(&it))
                 };
                 seen.went_astray = !terms.places.contains(&place) || is_lacking();
             }
             (Data::Kept(limit) | Data::OnlyKept(limit), Some(sandbox)) => {
                 match Snapshot::take(sandbox, &place, processes, limit) {
-                    Ok(snapshot) => seen.snapshot = Some(snapshot).zip(self.watch.uses()),
+                    Ok(snapshot) => seen.snapshot = Some(snapshot).zip(self.watch.log()),
                     Err(error) => (seen.remarks).push(format!(
                         "autotune could not keep what this trial prepared: {error}"
                     )),
@@ -197,8 +196,9 @@ impl<'a> Run<'a> {
             seen.went_astray |= layer.terms.was_found_lacking(uses);
         }
         let report = self.judge(ending, uses.as_ref());
-        let offer = (seen.snapshot.take().zip(uses))
-            .and_then(|((snapshot, early), all)| Some(self.offer(snapshot.sift(&all)?, &early)));
+        let offer = (seen.snapshot.take().zip(uses)).and_then(|((snapshot, early), all)| {
+            Some(self.offer(snapshot.sift(&all)?, &self.watch.uses_in(&early)))
+        });
         (report, offer)
     }
 

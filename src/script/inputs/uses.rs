@@ -3,11 +3,13 @@
 //! The probe adds four letters to its own: `i` takes back an import's listing, `n` is a module that
 //! was not found, `p` a folder that was searched for packages, and `e` a walk of all variables.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::OnceLock;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// As `CROWD` in `watch.c`, which notes no more files of one type in a folder.
 pub(super) const CROWD: usize = 65;
@@ -37,10 +39,12 @@ pub(super) struct Use {
 #[derive(Default)]
 pub struct Uses {
     /// Absolute, and as the trial spelt them.
-    pub(super) paths: BTreeMap<PathBuf, Use>,
+    pub(super) paths: FxHashMap<PathBuf, Use>,
+    /// Those that the trial made or replaced.
+    own: FxHashSet<PathBuf>,
     /// Folders with a type of file, as `data/*.jpg`, of which it used more than were noted. Each
     /// has the letter of that use.
-    pub(super) crowds: BTreeSet<(PathBuf, u8)>,
+    pub(super) crowds: FxHashSet<(PathBuf, u8)>,
     pub(super) variables: BTreeSet<String>,
     /// The arguments of shells, which may expand variables.
     pub(super) shell_lines: Vec<String>,
@@ -51,18 +55,18 @@ pub struct Uses {
 /// The same by real paths, which is how a trial's changes are known.
 #[derive(Default)]
 struct Resolved {
-    read: BTreeSet<PathBuf>,
+    read: FxHashSet<PathBuf>,
     missed: BTreeSet<PathBuf>,
-    listed: BTreeSet<PathBuf>,
-    written: BTreeSet<PathBuf>,
-    written_at: HashMap<PathBuf, usize>,
+    listed: FxHashSet<PathBuf>,
+    written: FxHashSet<PathBuf>,
+    written_at: FxHashMap<PathBuf, usize>,
     last_read_back: Option<usize>,
 }
 
 impl Uses {
     /// `meaning` gives the path that a record is about, unless that is none of the user's.
     pub(super) fn read(log: &[u8], meaning: impl Fn(u8, &Path) -> Option<PathBuf>) -> Self {
-        let (mut uses, mut counts) = (Self::default(), HashMap::<_, BTreeSet<_>>::new());
+        let (mut uses, mut counts) = (Self::default(), FxHashMap::<_, FxHashSet<_>>::default());
         let records = log.split(|&byte| byte == 0).filter_map(<[u8]>::split_first);
         for (position, (&kind, name)) in records.enumerate() {
             match kind {
@@ -89,6 +93,9 @@ impl Uses {
 
     fn add(&mut self, kind: u8, path: PathBuf, position: usize) {
         let is_own = self.is_own(&path);
+        if b"wc".contains(&kind) {
+            self.own.insert(path.clone());
+        }
         let so_far = self.paths.entry(path).or_default();
         match kind {
             b'w' => _ = so_far.replaced_at.get_or_insert(position),
@@ -113,8 +120,7 @@ impl Uses {
 
     /// Whether the trial has itself made `path`, or a folder around it.
     pub(super) fn is_own(&self, path: &Path) -> bool {
-        let mut uses = path.ancestors().filter_map(|at| self.paths.get(at));
-        uses.any(|it| it.replaced_at.is_some())
+        !self.own.is_empty() && path.ancestors().any(|at| self.own.contains(at))
     }
 
     pub fn has_read(&self, path: &Path) -> bool {
@@ -145,7 +151,7 @@ impl Uses {
 
     fn resolved(&self) -> &Resolved {
         self.resolved.get_or_init(|| {
-            let (mut resolved, mut folders) = (Resolved::default(), HashMap::new());
+            let (mut resolved, mut folders) = (Resolved::default(), FxHashMap::default());
             let mut real = |path: &Path| {
                 let (folder, name) = (path.with_file_name(""), path.file_name());
                 let folder = folders.entry(folder).or_insert_with_key(|it| real_path(it));
@@ -162,7 +168,10 @@ impl Uses {
                 let is_written = used.updated || used.replaced_at.is_some();
                 resolved.written.extend(is_written.then(|| path.clone()));
                 resolved.missed.extend(used.missed.then(|| path.clone()));
-                (resolved.written_at).extend(used.replaced_at.map(|at| (path, at)));
+                if let Some(at) = used.replaced_at {
+                    let first = resolved.written_at.entry(path).or_insert(at);
+                    *first = at.min(*first);
+                }
                 resolved.last_read_back = resolved.last_read_back.max(used.read_back_at);
             }
             let read_crowds = self.crowds.iter().filter(|(_, kind)| *kind == b'r');

@@ -1,12 +1,13 @@
 //! Loads `watch.c` into a trial's processes, and turns its log into the trial's inputs.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use jiff::Timestamp;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::uses::{CROWD, Use, Uses, crowd_of, real_path, tidy};
 use super::variables::expanded_in;
@@ -85,11 +86,17 @@ impl Watch {
     }
 
     /// So far. `None` if the trial was not watched, or not all the way.
+    pub fn log(&self) -> Option<Vec<u8>> {
+        let log = fs::read(self.log.as_ref()?).ok();
+        log.filter(|it| !it.is_empty())
+    }
+
+    pub fn uses_in(&self, log: &[u8]) -> Uses {
+        Uses::read(log, |kind, path| self.meaning(kind, path))
+    }
+
     pub fn uses(&self) -> Option<Uses> {
-        let log = fs::read(self.log.as_ref()?)
-            .ok()
-            .filter(|it| !it.is_empty())?;
-        Some(Uses::read(&log, |kind, path| self.meaning(kind, path)))
+        self.log().map(|log| self.uses_in(&log))
     }
 
     /// `laid_out` says whether a path is prepared data, which stands for what its makers read.
@@ -116,10 +123,10 @@ impl Watch {
     }
 
     fn inputs(&self, uses: &Uses, laid_out: impl Fn(&Path) -> bool) -> BTreeSet<Input> {
-        let mut inputs = BTreeSet::from_iter(uses.variables.iter().cloned().map(Input::Variable));
+        let mut inputs = FxHashSet::from_iter(uses.variables.iter().cloned().map(Input::Variable));
         inputs.extend(uses.went_through_variables.then_some(Input::Environment));
         inputs.extend(uses.shell_lines.iter().flat_map(|line| expanded_in(line)));
-        let mut crowds = BTreeSet::new();
+        let mut crowds = FxHashSet::default();
         for (crowd, kind) in &uses.crowds {
             let is_data = !is_installed(crowd) && !has_extension(crowd, &CODE);
             if is_data && !b"wcu".contains(kind) && !uses.is_own(crowd) && !laid_out(crowd) {
@@ -136,7 +143,7 @@ impl Watch {
             let around = path.ancestors().nth(2).map(PathBuf::from);
             (around, path.extension().map(OsStr::to_owned))
         };
-        let mut counts = HashMap::<_, usize>::new();
+        let mut counts = FxHashMap::<_, usize>::default();
         for (path, _) in uses.paths.iter().filter(|(_, used)| used.read) {
             *counts.entry(neighbours(path)).or_default() += 1;
         }
@@ -157,7 +164,7 @@ impl Watch {
             let kind = kind.filter(|_| !in_crowd || used.listings > 0 || used.moved);
             inputs.extend(kind.map(|kind| self.input(path, kind)));
         }
-        inputs
+        inputs.into_iter().collect()
     }
 
     fn input(&self, path: &Path, kind: fn(PathBuf) -> Input) -> Input {

@@ -65,6 +65,8 @@ class Overlay:
     def start_trial(self) -> None:
         """Takes up the removals of the trial's earlier processes, and of its prepared data."""
         self._removed: set[str] = set()
+        #: Real folders that are no links. Imports alone look up thousands of paths through them.
+        self._plain_folders: set[str] = set()
         with contextlib.suppress(OSError), _io.open(self._list_of_removed, "rb") as names:
             self._removed.update(map(os.fsdecode, names.read().split(b"\0")[:-1]))
 
@@ -92,13 +94,18 @@ class Overlay:
 
     def _follow(self, name: str, links_left: int = 16) -> str:
         """Follows links, so that each file has one name and one shadow."""
-        if name.startswith(("/proc/", "/dev/std", "/dev/fd/")):
+        if name in self._plain_folders or name.startswith(("/proc/", "/dev/std", "/dev/fd/")):
             return name
         so_far = ""
         for part in name.split("/")[1:] if links_left else ():
             so_far += "/" + part
+            if so_far in self._plain_folders:
+                continue
             link = self.entry(so_far)
-            if stat.S_ISLNK(_mode(link)):
+            mode = _mode(link)
+            if stat.S_ISDIR(mode) and link == so_far:
+                self._plain_folders.add(so_far)
+            elif stat.S_ISLNK(mode):
                 target = os.path.join(os.path.dirname(so_far), posix.readlink(link))
                 rest = name[len(so_far) :]
                 return self._follow(self._outside_shadow(target + rest), links_left - 1)
@@ -106,6 +113,8 @@ class Overlay:
 
     def entry(self, name: str) -> str:
         """Where `name` itself is now, be it a link or not."""
+        if name in self._plain_folders:
+            return name
         copy = _mode(self._shadow + name)
         if stat.S_ISDIR(copy) and self._real_mode(name):
             return name
@@ -189,6 +198,7 @@ class Overlay:
             (posix.rmdir if stat.S_ISDIR(_mode(copy)) else posix.unlink)(copy)
         if self._real_mode(name):
             self._removed.add(name)
+            self._plain_folders.clear()
             with _io.open(self._list_of_removed, "ab") as names:
                 names.write(os.fsencode(name) + b"\0")
 
