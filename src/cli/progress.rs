@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::output;
 use crate::exec::Job;
 use crate::gpu::size::human;
-use crate::record::TrialResult;
+use crate::record::{Reason, TrialResult};
 use crate::space::Space;
 use crate::study::{Observer, label};
 
@@ -17,6 +17,8 @@ pub struct Progress {
     /// Hidden unless standard error is a terminal.
     bar: ProgressBar,
     ended: Cell<usize>,
+    /// For the run that started last.
+    reason: Cell<Reason>,
 }
 
 impl Progress {
@@ -37,6 +39,7 @@ impl Progress {
         Self {
             bar,
             ended: Cell::new(0),
+            reason: Cell::new(Reason::First),
         }
     }
 }
@@ -65,9 +68,17 @@ impl Observer for Progress {
         self.bar.set_message(self.bar.prefix());
     }
 
+    fn run_started(&self, reason: Reason) {
+        self.reason.set(reason);
+    }
+
     fn trial_is(&self, doing: &str) {
+        let again = match self.reason.get() {
+            Reason::First => String::new(),
+            reason => format!(" (again, {reason})"),
+        };
         self.bar
-            .set_message(format!("{}, {doing}", self.bar.prefix()));
+            .set_message(format!("{}, {doing}{again}", self.bar.prefix()));
     }
 
     fn trial_ended(&self, space: &Space, job: &Job, report: &TrialResult) {

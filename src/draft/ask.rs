@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::{CommandLine, Draft};
-use crate::exec::{Executor, Interrupt, Job, Placement, Work, Workers};
+use crate::exec::{Executor, Interrupt, Job, Placement, Runnable, Workers};
 use crate::gpu::size::CardSize;
 use crate::record::Device;
 use crate::script::Launch;
@@ -62,7 +62,7 @@ impl Question {
     pub fn ask(self, interrupt: &Interrupt) -> Result<Vec<Setting>, String> {
         let size: CardSize = CARD.parse().expect("it is a size");
         let job = Job {
-            work: Work::Command(self.0.into()),
+            work: Runnable::Command(self.0.into()),
             config: Config::default(),
             limits: Limits {
                 budget_bytes: size.capacity_bytes,

@@ -23,5 +23,5 @@ pub use executor::{Executor, Placement, Tell};
 pub use interrupt::Interrupt;
 pub use parent::Workers;
 pub use pool::{Attempt, Pool};
-pub use protocol::{Finished, Job, News, WORKER_COMMAND, Work};
+pub use protocol::{Finished, Job, News, Runnable, WORKER_COMMAND};
 pub use warm::Warming;

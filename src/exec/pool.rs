@@ -9,20 +9,27 @@ use std::thread;
 use std::time::Duration;
 
 use super::live_log::LiveLog;
-use super::{Executor, Finished, Interrupt, Job, News, Placement, Work};
-use crate::record::Outcome;
+use super::worker::next_attempt;
+use super::{Executor, Finished, Interrupt, Job, News, Placement, Runnable};
+use crate::record::{Outcome, Reason};
 
-const ATTEMPTS: u32 = 5;
 /// Doubles with each attempt.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 
 struct Task {
     job: Job,
-    attempts_made: u32,
-    was_ambiguous: bool,
+    /// Of its attempts so far.
+    outcomes: Vec<Outcome>,
 }
 
-/// One run of a job.
+impl Task {
+    /// For the first run of its next attempt, which the worker takes for the first of all.
+    fn reason(&self) -> Reason {
+        next_attempt(&self.outcomes).unwrap_or(Reason::First)
+    }
+}
+
+/// What one worker made of a job.
 pub struct Attempt {
     pub job: Job,
     pub finished: Finished,
@@ -34,7 +41,7 @@ impl Attempt {
     /// A command's log is always kept, and a workload's when it explains a failure.
     pub fn log_to_keep(&self) -> Option<&str> {
         let Finished { report, log } = &self.finished;
-        let is_command = !matches!(self.job.work, Work::Workload(_));
+        let is_command = !matches!(self.job.work, Runnable::Workload(_));
         (is_command || !report.has_verdict() && !log.is_empty()).then_some(log)
     }
 }
@@ -97,8 +104,7 @@ impl<'a> Pool<'a> {
     pub fn add(&mut self, job: Job) {
         self.waiting.push_back(Task {
             job,
-            attempts_made: 0,
-            was_ambiguous: false,
+            outcomes: Vec::new(),
         });
     }
 
@@ -117,23 +123,21 @@ impl<'a> Pool<'a> {
         self.idle_cards.extend(placement.cards);
         let mut finished = finished?;
         let report = &mut finished.report;
-        task.attempts_made += 1;
-        // One kill may be anyone's doing, so it takes a second to count as a sign of an OOM.
-        let is_first_sign = report.outcome == Outcome::AmbiguousOom && !task.was_ambiguous;
-        if is_first_sign {
-            task.was_ambiguous = true;
+        let first_runs = (report.runs.iter_mut()).filter(|run| run.reason == Reason::First);
+        first_runs.for_each(|run| run.reason = task.reason());
+        task.outcomes.push(report.outcome);
+        let again = next_attempt(&task.outcomes);
+        if again.is_some() {
             report.outcome = Outcome::Lost;
         }
-        let again =
-            is_first_sign || report.outcome == Outcome::Lost && task.attempts_made < ATTEMPTS;
         let job = task.job.clone();
-        if again {
+        if again.is_some() {
             self.waiting.push_front(task);
         }
         Ok(Some(Attempt {
             job,
             finished,
-            is_last: !again,
+            is_last: again.is_none(),
         }))
     }
 
@@ -164,16 +168,19 @@ impl<'a> Pool<'a> {
             (self.on_start)(&task.job);
             let executor = Arc::clone(&self.executor);
             let (sender, interrupt) = (self.sender.clone(), self.interrupt.clone());
-            let is_command = matches!(task.job.work, Work::Command(_));
+            let is_command = matches!(task.job.work, Runnable::Command(_));
             let folder = self.live_logs.as_deref().filter(|_| is_command);
             let mut log = folder.map(LiveLog::inside);
             thread::Builder::new().spawn(move || {
-                if let Some(doublings) = task.attempts_made.checked_sub(1) {
+                if let Some(doublings) = task.outcomes.len().checked_sub(1) {
                     interrupt.pause(FIRST_PAUSE * (1 << doublings));
                 }
                 let mut tell = |news| match (news, &mut log) {
                     // A disk that is full is reported when the whole log is kept.
                     (News::Printed(text), Some(log)) => drop(log.append(&text)),
+                    (News::Running(Reason::First), _) => {
+                        drop(sender.send(Message::News(News::Running(task.reason()))));
+                    }
                     (news, _) => drop(sender.send(Message::News(news))),
                 };
                 let finished = executor.run(&task.job, &placement, &interrupt, &mut tell);

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Device, TrialResult};
+use crate::record::{Device, Outcome, Reason, TrialResult};
 use crate::script::{Launch, Nursery, Recipe, phantom};
 use crate::space::{Config, Space, SpaceError, Subject};
 use crate::workload::Limits;
@@ -21,12 +21,12 @@ pub const WORKER_COMMAND: &str = "__trial";
 const REPLY_MARK: &str = "autotune-reply: ";
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Work {
+pub enum Runnable {
     Workload(String),
     Command(Box<Launch>),
 }
 
-impl Work {
+impl Runnable {
     pub fn of(space: &Space, config: &Config) -> Result<Self, SpaceError> {
         Ok(match &space.subject {
             Subject::Workload(name) => Self::Workload((*name).into()),
@@ -42,7 +42,7 @@ impl Work {
 /// One trial.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
-    pub work: Work,
+    pub work: Runnable,
     pub config: Config,
     pub limits: Limits,
     pub device: Device,
@@ -70,6 +70,12 @@ pub enum Reply {
     /// Any queue is behind it.
     Started,
     News(News),
+    /// The end of the run that [`News::Running`] told of.
+    Ran {
+        outcome: Outcome,
+        seconds: f64,
+        log: String,
+    },
     /// The job was to start a nursery, which runs until the worker's input closes.
     Serving(Nursery),
     Finished(Box<Finished>),
@@ -78,6 +84,8 @@ pub enum Reply {
 /// What a trial tells while it runs.
 #[derive(Serialize, Deserialize)]
 pub enum News {
+    /// One of its runs starts.
+    Running(Reason),
     Printed(String),
     Doing(String),
     Learnt(Recipe),
@@ -87,7 +95,7 @@ pub enum News {
     Cold(String),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Finished {
     pub report: TrialResult,
     /// What the trial printed.
@@ -95,10 +103,17 @@ pub struct Finished {
 }
 
 impl Job {
+    pub fn launch(&self) -> Option<&Launch> {
+        match &self.work {
+            Runnable::Workload(_) => None,
+            Runnable::Command(launch) => Some(launch),
+        }
+    }
+
     /// The same job, with its command changed if it has one.
     pub fn with_launch(&self, change: impl FnOnce(&Launch) -> Launch) -> Self {
         let mut job = self.clone();
-        if let Work::Command(launch) = &mut job.work {
+        if let Runnable::Command(launch) = &mut job.work {
             **launch = change(launch);
         }
         job
@@ -106,10 +121,8 @@ impl Job {
 
     /// A workload runs one rank, and models the others.
     pub fn cards_needed(&self) -> usize {
-        match &self.work {
-            Work::Workload(_) => 1,
-            Work::Command(launch) => launch.cards_needed as usize,
-        }
+        self.launch()
+            .map_or(1, |launch| launch.cards_needed as usize)
     }
 }
 

@@ -12,8 +12,8 @@ use rustix::process::{Pid, Signal};
 
 use super::parent::{self, Serving, Supervised};
 use super::tree::ProcessTree;
-use super::{Executor, Finished, Interrupt, Job, News, Placement, Tell, Work};
-use crate::record::{Device, Measurement, TrialResult};
+use super::{Executor, Finished, Interrupt, Job, News, Placement, Runnable, Tell};
+use crate::record::{Device, Measurement, Reason, RunRecord, TrialResult};
 use crate::script::Recipe;
 
 /// A fork that takes this many times as long as its cold twin, and a minute, has hung.
@@ -51,7 +51,28 @@ impl Executor for Warming {
         if !may_be_warm(job, placement) {
             return self.cold.run(job, placement, interrupt, tell);
         }
-        match self.nursery(interrupt, tell)? {
+        let mut check = Vec::new();
+        let nursery = self.nursery(&mut check, interrupt, tell)?;
+        let mut finished = self.run_with(nursery, job, interrupt, tell)?;
+        finished.report.runs.splice(..0, check);
+        Ok(finished)
+    }
+}
+
+impl Warming {
+    pub fn over(cold: Arc<dyn Executor>) -> Self {
+        let state = Mutex::new(State::Learning);
+        Self { cold, state }
+    }
+
+    fn run_with(
+        &self,
+        nursery: Result<Option<Serving>, String>,
+        job: &Job,
+        interrupt: &Interrupt,
+        tell: Tell,
+    ) -> io::Result<Finished> {
+        match nursery {
             Ok(Some(serving)) => {
                 let (finished, why_cold) = self.fork(job, &serving, interrupt, tell)?;
                 if let Some(why) = why_cold {
@@ -70,14 +91,7 @@ impl Executor for Warming {
         if job.rehearsal.is_none() && matches!(*self.state(), State::Learning) {
             return self.learn(job, interrupt, tell);
         }
-        self.cold.run(job, placement, interrupt, tell)
-    }
-}
-
-impl Warming {
-    pub fn over(cold: Arc<dyn Executor>) -> Self {
-        let state = Mutex::new(State::Learning);
-        Self { cold, state }
+        self.cold.run(job, &Placement::default(), interrupt, tell)
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -106,8 +120,14 @@ impl Warming {
         Ok(finished)
     }
 
-    /// One that has been shown to be right, and that no other trial is using.
-    fn nursery(&self, interrupt: &Interrupt, tell: Tell) -> OrCold<Option<Serving>> {
+    /// One that has been shown to be right, and that no other trial is using. `check` gets the runs
+    /// that it took to show that.
+    fn nursery(
+        &self,
+        check: &mut Vec<RunRecord>,
+        interrupt: &Interrupt,
+        tell: Tell,
+    ) -> OrCold<Option<Serving>> {
         let mut state = self.state();
         let (starter, expects) = match &mut *state {
             State::Learning | State::Cold => return Ok(Ok(None)),
@@ -120,7 +140,10 @@ impl Warming {
                 let (job, cold, recipe) = &**first;
                 let starter = job.with_launch(|launch| launch.of_nursery(recipe));
                 let proven = match start(&starter, interrupt, tell)? {
-                    Ok(serving) => self.prove(serving, job, cold, interrupt)?,
+                    Ok(serving) => {
+                        tell(News::Running(Reason::ForkCheck));
+                        self.prove(serving, job, cold, check, interrupt)?
+                    }
                     Err(why) => Err(why),
                 };
                 *state = match &proven {
@@ -146,6 +169,7 @@ impl Warming {
         mut serving: Serving,
         job: &Job,
         cold: &TrialResult,
+        check: &mut Vec<RunRecord>,
         interrupt: &Interrupt,
     ) -> OrCold<Serving> {
         let patience = Duration::from_secs_f64(cold.seconds * PATIENCE + 60.0);
@@ -159,11 +183,16 @@ impl Warming {
                 imported = modules;
             }
         };
-        let (warm, why_cold) = self.fork(&job, &serving, interrupt, &mut hear)?;
+        let (mut warm, why_cold) = self.fork(&job, &serving, interrupt, &mut hear)?;
+        check.append(&mut warm.report.runs);
+        if let Some(first) = check.first_mut() {
+            first.reason = Reason::ForkCheck;
+        }
         serving.nursery.expects = imported;
-        // A sampled figure, which differs between any two runs.
+        // The first is sampled, and replay goes by the order of frees, which equal runs may not share.
         let figures = |result: &TrialResult| Measurement {
             host: None,
+            fits_from_bytes: None,
             ..result.measurement.clone()
         };
         let is_same = warm.report.outcome == cold.outcome && figures(&warm.report) == figures(cold);
@@ -200,7 +229,7 @@ impl Warming {
 /// A card's figures are measured as the real run would be. So is host RAM where it decides, since
 /// a fork shares its pages.
 fn may_be_warm(job: &Job, placement: &Placement) -> bool {
-    matches!(job.work, Work::Command(_))
+    matches!(job.work, Runnable::Command(_))
         && matches!(job.device, Device::Dry | Device::Phantom)
         && job.limits.host_bytes.is_none()
         && placement.launcher.is_empty()

@@ -79,6 +79,12 @@ impl Measurement {
         }
     }
 
+    /// Of several reasons, the first is kept.
+    pub fn distrust_replay(&mut self, reason: NoReplay) {
+        self.fits_from_bytes = None;
+        self.no_replay.get_or_insert(reason);
+    }
+
     /// On a real card the peak of tensors includes cuDNN's workspaces, which grow with the cap.
     pub fn depends_on_the_cap(&self) -> bool {
         self.outside_allocator_bytes.is_some()

@@ -7,6 +7,7 @@ mod measurement;
 mod outcome;
 mod recommendation;
 mod replay;
+mod runs;
 mod unseen;
 mod warning;
 mod work;
@@ -19,6 +20,7 @@ pub use measurement::{
 pub use outcome::{Device, Evidence, Outcome, TrialResult};
 pub use recommendation::{Change, Needs, Peaks, Recommendation, Settings, Smallest};
 pub use replay::NoReplay;
+pub use runs::{Reason, RunRecord};
 pub use unseen::{Unseen, UnseenKind};
 pub use warning::{Notice, Warning, WarningKind};
 pub use work::{EstimatedTiming, KernelKind, Kernels, Precision, StepWork};

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inputs::Reads;
 use super::measurement::{Measurement, Oom, OomKind, Phase};
+use super::runs::RunRecord;
 use super::warning::Warning;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -59,6 +60,9 @@ pub struct TrialResult {
     pub detail: Option<String>,
     #[serde(default)]
     pub measurement: Measurement,
+    /// Each start of the script or the workload, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<RunRecord>,
     /// What a command read. The study takes this out, and stores it apart from the journal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reads: Option<Box<Reads>>,
@@ -76,6 +80,7 @@ impl TrialResult {
             seconds: 0.0,
             detail: None,
             measurement,
+            runs: Vec::new(),
             reads: None,
         }
     }

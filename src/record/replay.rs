@@ -24,6 +24,8 @@ pub enum NoReplay {
     GrowthCarried,
     /// A fit must also hold with cuDNN's plans, which PyTorch chooses by what fits.
     CudnnPlans,
+    /// It took the place of a run that cannot be replayed, and that may need more.
+    Restarted,
     /// PyTorch emptied its cache where the record does not show it, as `cudnn.benchmark` does.
     HiddenRelease,
     /// Part of the record was lost, or it is too long to be worth replaying.

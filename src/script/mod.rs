@@ -20,7 +20,7 @@ mod verdict;
 pub use inputs::{Guesses, Stamper, Stamps, is_environment};
 pub use launch::Launch;
 pub use nursery::{Nursery, Recipe};
-pub use prepared::{Offer, clean};
+pub use prepared::{Offer, Shelf, clean};
 pub use probe::{Cudnn, Plans};
 pub use run::{Attendance, Data, Run};
 pub use sandbox::{ENCLOSE_COMMAND, enclose};

@@ -108,7 +108,7 @@ pub struct HostWeights {
 }
 
 /// What the probe asks of later runs of its command. Only it reads a plan.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Plans {
     /// For a run that replaces this one.
     pub again: Option<String>,

@@ -100,13 +100,20 @@ impl Folder {
             .transpose();
         // The trial is worth keeping even when its log did not fit on the disk.
         trial.log = kept.as_ref().ok().cloned().flatten();
+        let own_log = log.zip(trial.log.as_deref());
+        let kept = kept.and(logs::keep_runs(
+            &self.path,
+            &number,
+            &mut trial.result.runs,
+            own_log,
+        ));
         self.journal.append(&trial)?;
         if trial.result.seconds >= SECONDS_WORTH_SYNCING {
             self.journal.sync()?;
         }
         self.trials.push(trial);
         self.has_new_trials = true;
-        kept.map(|_| &self.trials[self.trials.len() - 1])
+        kept.map(|()| &self.trials[self.trials.len() - 1])
     }
 
     pub fn write_trials_table(&self) -> Result<(), FileError> {

@@ -1,14 +1,17 @@
 //! What trials printed.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, mem};
 
 use jiff::Timestamp;
 
 use super::files::FileError;
 use super::ownership;
+use crate::record::RunRecord;
 
 pub(super) const FOLDER: &str = "logs";
+/// For those of a trial's runs that are not its own log.
+const OF_RUNS: &str = "runs";
 
 pub fn logs_in(folder: &Path) -> PathBuf {
     folder.join(FOLDER)
@@ -18,6 +21,28 @@ pub fn logs_in(folder: &Path) -> PathBuf {
 pub(super) fn keep(folder: &Path, name: &str, log: &str) -> Result<String, FileError> {
     let relative = format!("{FOLDER}/{name}.log");
     write(&folder.join(&relative), log).map(|()| relative)
+}
+
+/// Moves what each run printed to a file, unless the `trial`'s own log, with its path, is just that.
+pub(super) fn keep_runs(
+    folder: &Path,
+    name: &str,
+    runs: &mut [RunRecord],
+    trial: Option<(&str, &str)>,
+) -> Result<(), FileError> {
+    for (run, number) in runs.iter_mut().zip(1..) {
+        let printed = mem::take(&mut run.printed);
+        run.log = match trial {
+            Some((log, path)) if log == printed => Some(path.into()),
+            _ if printed.is_empty() => None,
+            _ => {
+                let relative = format!("{OF_RUNS}/{name}-{number}.log");
+                write(&folder.join(&relative), &printed)?;
+                Some(relative)
+            }
+        };
+    }
+    Ok(())
 }
 
 /// A `check` has no folder of its own, so its logs go beside the spaces' folders. A project may

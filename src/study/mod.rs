@@ -30,7 +30,7 @@ pub use sweep::{SpaceOutcome, SweepOptions, Swept, sweep};
 
 use crate::exec::{Executor, Interrupt, Job, News, Pool};
 use crate::gpu::size::{CardSize, DEFAULT_HEADROOM, Reserve};
-use crate::record::TrialResult;
+use crate::record::{Reason, TrialResult};
 use crate::script::ranks;
 use crate::space::{Config, Schema, Space, Subject, Value};
 
@@ -78,6 +78,8 @@ pub struct SearchOptions {
 /// Hears of the work as it goes. A study prints nothing itself.
 pub trait Observer {
     fn trial_started(&self, space: &Space, job: &Job);
+    /// A trial may start its script several times.
+    fn run_started(&self, _reason: Reason) {}
     /// What the trial that started last is doing.
     fn trial_is(&self, _doing: &str) {}
     fn trial_ended(&self, space: &Space, job: &Job, report: &TrialResult);
@@ -117,6 +119,7 @@ impl Context<'_> {
     fn listening<'p>(&'p self, mut pool: Pool<'p>, folder: PathBuf) -> Pool<'p> {
         pool.live_logs = Some(folder);
         pool.on_news = Box::new(|news| match news {
+            News::Running(reason) => self.observer.run_started(reason),
             News::Doing(doing) => self.observer.trial_is(&doing),
             News::Cold(why) => self.observer.note(&format!(
                 "each trial imports the script's libraries anew, which is slower, because {why}"

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::{Context, DeviceChoice, Error};
-use crate::exec::{Job, Placement, Pool, Work};
+use crate::exec::{Job, Placement, Pool, Runnable};
 use crate::gpu::local::{self, LocalCard, NoCard};
 use crate::gpu::size::{CardSize, human};
 use crate::record::{Device, Warning};
@@ -152,7 +152,7 @@ impl<'a> Placer<'a> {
         let is_local = context.options.launcher.is_empty();
         // Behind a launcher only the trial's own host can tell, and each result says so.
         if is_local
-            && let Ok(Work::Command(launch)) = Work::of(space, &space.default_config())
+            && let Ok(Runnable::Command(launch)) = Runnable::of(space, &space.default_config())
             && (launch.lacks_isolation())
                 .map_err(|why| Error::refused(why, "see docs/isolation.md"))?
         {
@@ -406,9 +406,9 @@ impl Venue {
         size: &Size,
         context: &Context,
     ) -> Result<Job, Error> {
-        let work = match Work::of(space, config)? {
-            Work::Command(launch) if context.options.no_weights => {
-                Work::Command(launch.without_weights().into())
+        let work = match Runnable::of(space, config)? {
+            Runnable::Command(launch) if context.options.no_weights => {
+                Runnable::Command(launch.without_weights().into())
             }
             work => work,
         };

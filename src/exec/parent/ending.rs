@@ -4,7 +4,7 @@ use std::process::ExitStatus;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 
-use crate::exec::{Finished, Job, Work};
+use crate::exec::{Finished, Job, Runnable};
 use crate::oom;
 use crate::record::{Device, OomKind, TrialResult};
 use crate::script::shell_code;
@@ -66,7 +66,7 @@ impl WorkerEnding {
     fn worker_died(&self, job: &Job) -> TrialResult {
         let detail = format!("its worker ended without a result ({})", self.status);
         // Only there can the worker itself outgrow the machine.
-        let trains_here = matches!(job.work, Work::Workload(_)) && job.device == Device::Cpu;
+        let trains_here = matches!(job.work, Runnable::Workload(_)) && job.device == Device::Cpu;
         match shell_code(self.status) - 128 {
             SIGKILL if trains_here => TrialResult::ambiguous(OomKind::Host, detail),
             SIGKILL | SIGTERM | SIGINT | SIGHUP => TrialResult::lost(detail),

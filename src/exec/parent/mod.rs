@@ -21,7 +21,7 @@ use super::worker::{Cut, LAUNCHER_GRACE, MAX_OUTPUT_BYTES};
 use super::{Executor, Interrupt, Placement, Tell};
 use crate::gpu::local::VISIBLE_DEVICES;
 use crate::gpu::size::MIB;
-use crate::record::{Outcome, TrialResult};
+use crate::record::{Outcome, Reason, RunRecord, TrialResult};
 use crate::script::Nursery;
 
 /// A worker enforces its own timeout. One that is this much later is stopped or wedged.
@@ -128,6 +128,13 @@ pub(super) fn supervise(
             finished.report = interrupted();
         }
     }
+    if let Some(reason) = heard.unfinished_run {
+        let elapsed = heard.running.as_mut().map(Stopwatch::read);
+        let (outcome, seconds) = (finished.report.outcome, elapsed.unwrap_or_default());
+        let run = RunRecord::new(reason, outcome, seconds.as_secs_f64(), String::new());
+        heard.runs.push(run);
+    }
+    finished.report.runs = heard.runs;
     Ok(Supervised::Finished(finished.into()))
 }
 
@@ -214,6 +221,9 @@ struct Heard {
     running: Option<Stopwatch>,
     finished: Option<Finished>,
     news: Vec<News>,
+    /// Kept here, so that they outlive a worker that is killed.
+    runs: Vec<RunRecord>,
+    unfinished_run: Option<Reason>,
     nursery: Option<Nursery>,
     line: Vec<u8>,
     stdout: Capture,
@@ -232,7 +242,20 @@ impl Heard {
             }
             match Reply::parse(&self.line) {
                 Some(Reply::Started) => self.running = Some(Stopwatch::start()),
-                Some(Reply::News(news)) => self.news.push(news),
+                Some(Reply::News(news)) => {
+                    if let News::Running(reason) = news {
+                        self.unfinished_run = Some(reason);
+                    }
+                    self.news.push(news);
+                }
+                Some(Reply::Ran {
+                    outcome,
+                    seconds,
+                    log,
+                }) => {
+                    let run = |reason| RunRecord::new(reason, outcome, seconds, log);
+                    self.runs.extend(self.unfinished_run.take().map(run));
+                }
                 Some(Reply::Serving(nursery)) => self.nursery = Some(nursery),
                 Some(Reply::Finished(finished)) => self.finished = Some(*finished),
                 // Each reply starts a new line.

@@ -3,38 +3,24 @@
 //! The first stands for all. Before a rehearsal may say that it fits, a short trial of the first and
 //! the last shows whether ranks are alike, and what the others put on the first one's card.
 
-use super::command;
-use super::watch::Watch;
+use super::{History, OrRun, command};
 use crate::exec::protocol::{Finished, Job};
-use crate::record::{Measurement, Notice, Outcome, TrialResult, Unseen, UnseenKind, WarningKind};
+use crate::record::{Measurement, Notice, Outcome, Reason, Unseen, UnseenKind, WarningKind};
 use crate::script::Launch;
 use crate::script::ranks::Running;
 
 /// Up to this many ranks all run, unasked, when one cannot stand for them.
 const FEW: u32 = 8;
 
-type Ran = Result<Finished, Box<TrialResult>>;
-
-/// On real cards every rank runs. The rehearsal plans for them, so it has to take the same steps.
-pub(super) fn on_cards(launch: &Launch, job: &Job) -> Result<Launch, Box<TrialResult>> {
-    if launch.waits_for_other_nodes() {
-        let nodes = launch.nodes;
-        let cause = format!("a trial has one host, and this job has {nodes}; use --device dry");
-        return Err(TrialResult::crash(cause).into());
-    }
-    Ok(launch.for_ranks(job.overhead_bytes).running(Running::All))
-}
-
-pub(super) fn run(launch: &Launch, job: &Job, watch: &mut Watch) -> Ran {
-    let launch = &launch.for_ranks(job.overhead_bytes);
-    let mut first = command::run(launch, job, watch)?;
+pub(super) fn run(launch: &Launch, job: &Job, history: &mut History) -> OrRun<Finished> {
+    let mut first = command::trial(Reason::First, job, history)?;
     let found = &first.report.measurement;
     let stood_in = found.simulated_ranks && !launch.wants_all_ranks();
     let Some(ranks) = found.ranks.filter(|_| stood_in) else {
         return Ok(first);
     };
     if first.report.outcome == Outcome::Fits && job.rehearsal.is_some() && !differ(found) {
-        first = beside_the_last(first, launch, job, watch)?;
+        first = beside_the_last(first, job, history)?;
     }
     let is_doubted = match first.report.outcome {
         Outcome::Fits => differ(&first.report.measurement),
@@ -49,7 +35,8 @@ pub(super) fn run(launch: &Launch, job: &Job, watch: &mut Watch) -> Ran {
         }
         return Ok(first);
     }
-    let mut all = command::run(&launch.running(Running::All), job, watch)?;
+    let all = job.with_launch(|launch| launch.running(Running::All));
+    let mut all = command::trial(Reason::AllRanks, &all, history)?;
     match (first.report.outcome, all.report.outcome) {
         (Outcome::Fits, Outcome::Fits) => {
             raise(&mut all.report.measurement, &first.report.measurement);
@@ -71,10 +58,10 @@ fn differ(found: &Measurement) -> bool {
     found.unseen.iter().any(is_difference)
 }
 
-fn beside_the_last(mut first: Finished, launch: &Launch, job: &Job, watch: &mut Watch) -> Ran {
-    let mut short = job.clone();
+fn beside_the_last(mut first: Finished, job: &Job, history: &mut History) -> OrRun<Finished> {
+    let mut short = job.with_launch(|launch| launch.running(Running::Pair));
     short.rehearsal = None;
-    let mut pair = command::run(&launch.running(Running::Pair), &short, watch)?;
+    let mut pair = command::trial(Reason::LastRank, &short, history)?;
     match pair.report.outcome {
         Outcome::Fits => {}
         Outcome::Crash | Outcome::Timeout => {
@@ -99,7 +86,7 @@ fn beside_the_last(mut first: Finished, launch: &Launch, job: &Job, watch: &mut 
         // With less room PyTorch may release its cache, and fit all the same.
         let mut crowded = job.clone();
         crowded.limits.budget_bytes = left_bytes;
-        first = command::run(launch, &crowded, watch)?;
+        first = command::trial(Reason::CrowdedCard, &crowded, history)?;
     }
     let found = &mut first.report.measurement;
     let peaks = [

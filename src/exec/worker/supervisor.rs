@@ -63,7 +63,7 @@ impl Cut {
     }
 }
 
-pub struct Watch {
+pub struct Supervisor {
     pub tree: ProcessTree,
     abandoned: Arc<AtomicBool>,
     terminated: Arc<AtomicBool>,
@@ -72,7 +72,7 @@ pub struct Watch {
     stopwatch: Stopwatch,
 }
 
-impl Watch {
+impl Supervisor {
     /// Takes over standard input, from which the request must have been read.
     pub fn start(tree: ProcessTree) -> io::Result<Self> {
         let terminated = Arc::new(AtomicBool::new(false));

@@ -1,0 +1,68 @@
+//! The runs that one trial took, and why each was started.
+
+use derive_more::Display;
+use serde::{Deserialize, Serialize};
+
+use super::outcome::Outcome;
+
+/// Why a script or a workload is started. It reads as the end of "running it again, ...".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    #[display("for the first time")]
+    First,
+    #[display("to get past what stopped the probe")]
+    Obstacle,
+    #[display("with imports of its own")]
+    Cold,
+    #[display("without the data that other trials prepared")]
+    OwnData,
+    #[display("to see whether the data that it prepares depends on a knob")]
+    Contrast,
+    #[display("for its first steps only, since the rehearsal failed")]
+    RehearsalFailed,
+    #[display("with cuDNN's own plans")]
+    CudnnPlans,
+    #[display("with its last rank beside the first")]
+    LastRank,
+    #[display("with the room that other ranks leave on its card")]
+    CrowdedCard,
+    #[display("with all its ranks")]
+    AllRanks,
+    #[display("on the card")]
+    OnCard,
+    #[display("under a lower cap, for what it holds outside the allocator")]
+    LowerCap,
+    #[display("since it was lost")]
+    Lost,
+    #[display("to see whether it fails in the same way")]
+    Ambiguous,
+    /// This run is of the search's first trial, and not of the one that waited for it.
+    #[display("to see whether a fork gives the first trial's figures")]
+    ForkCheck,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunRecord {
+    pub reason: Reason,
+    pub outcome: Outcome,
+    pub seconds: f64,
+    /// The file that holds what it printed, from the journal's folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log: Option<String>,
+    /// The store moves this to that file.
+    #[serde(skip)]
+    pub printed: String,
+}
+
+impl RunRecord {
+    pub fn new(reason: Reason, outcome: Outcome, seconds: f64, printed: String) -> Self {
+        Self {
+            reason,
+            outcome,
+            seconds,
+            log: None,
+            printed,
+        }
+    }
+}
