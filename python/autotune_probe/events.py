@@ -20,6 +20,7 @@ _folder = ""
 _files: dict[int, str] = {}
 _warned: set[str] = set()
 _unseen: set[str] = set()
+_against_replay: set[str] = set()
 
 
 def begin(folder: str) -> None:
@@ -28,15 +29,17 @@ def begin(folder: str) -> None:
     _files.clear()
     _warned.clear()
     _unseen.clear()
+    _against_replay.clear()
 
 
-def emit(kind: str, content: Any) -> None:
+def emit(kind: str, content: Any, file: str = "events") -> None:
+    """`file` is the extension of the one to append to."""
     pid = os.getpid()
-    path = _files.setdefault(pid, os.path.join(_folder, f"{time.time_ns()}-{pid}.events"))
+    path = _files.setdefault(pid, os.path.join(_folder, f"{time.time_ns()}-{pid}"))
     # No descriptor is kept, because scripts close those that they do not know.
-    file = posix.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-    posix.write(file, json.dumps({kind: content}).encode() + b"\n")
-    posix.close(file)
+    opened = posix.open(f"{path}.{file}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    posix.write(opened, json.dumps({kind: content}).encode() + b"\n")
+    posix.close(opened)
 
 
 def warn(name: str, **figures: object) -> None:
@@ -60,6 +63,13 @@ def unseen(name: str, **figures: object) -> None:
 
 def has_unseen() -> bool:
     return bool(_unseen)
+
+
+def no_replay(reason: str) -> None:
+    """Raises a value of `NoReplay` in `src/record/replay.rs`, once."""
+    if reason not in _against_replay:
+        _against_replay.add(reason)
+        emit("no_replay", reason)
 
 
 def fail(cause: str) -> NoReturn:

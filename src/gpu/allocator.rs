@@ -62,6 +62,7 @@ pub struct CachingAllocator {
     lowest_address: u64,
     reserved: u64,
     peak_reserved: u64,
+    releases: u64,
 }
 
 impl CachingAllocator {
@@ -74,6 +75,19 @@ impl CachingAllocator {
 
     pub fn peak_reserved(&self) -> u64 {
         self.peak_reserved
+    }
+
+    pub fn reserved(&self) -> u64 {
+        self.reserved
+    }
+
+    /// How often it has given back its cache, asked or not.
+    pub fn releases(&self) -> u64 {
+        self.releases
+    }
+
+    pub fn lift_cap(&mut self) {
+        self.cap = u64::MAX;
     }
 
     /// Serves a request. One that passes the cap is served too and comes with the error that
@@ -115,7 +129,7 @@ impl CachingAllocator {
 
     fn new_segment(&mut self, pool: Pool, bytes: u64) -> (BlockId, Option<OutOfMemory>) {
         if self.reserved + bytes > self.cap {
-            self.release_free_segments();
+            self.release_cache();
         }
         self.reserved += bytes;
         self.peak_reserved = self.peak_reserved.max(self.reserved);
@@ -136,7 +150,9 @@ impl CachingAllocator {
         (self.store(block), refusal)
     }
 
-    fn release_free_segments(&mut self) {
+    /// Gives back the segments that hold no live block, as `torch.cuda.empty_cache()` does.
+    pub fn release_cache(&mut self) {
+        self.releases += 1;
         for pool in &mut self.cached {
             pool.retain(|&(bytes, _, id)| {
                 let block = self.blocks[id.0];

@@ -14,6 +14,21 @@ pub struct Breakdown {
 }
 
 impl Breakdown {
+    pub fn of(amounts: [u64; 4]) -> Self {
+        let [
+            weights_bytes,
+            gradients_bytes,
+            optimizer_bytes,
+            activations_bytes,
+        ] = amounts;
+        Self {
+            weights_bytes,
+            gradients_bytes,
+            optimizer_bytes,
+            activations_bytes,
+        }
+    }
+
     pub fn amounts(self) -> [u64; 4] {
         [
             self.weights_bytes,

@@ -1,10 +1,9 @@
-//! Where a script's memory went, from what its fullest process described.
+//! Where a script's memory went, from the trace and the steps of its fullest process.
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
-
 use super::probe::ProbeRecord;
+use super::trace::Trace;
 use crate::record::{Anatomy, Breakdown, Moment, Phase};
 
 /// A description that is further than this share from the peak is of another card or moment.
@@ -14,18 +13,16 @@ const FIRST_STEPS: u64 = 3;
 const NOTABLE_RISE: f64 = 1.02;
 const STRETCHES_OF_A_RUN: u64 = 32;
 
-/// The probe's description of the highest peak so far.
-#[derive(Deserialize)]
-pub struct Described {
-    breakdown: Breakdown,
-    #[serde(flatten)]
-    anatomy: Anatomy,
-}
-
-pub fn at_peak(records: &[ProbeRecord], peak_bytes: Option<u64>) -> Option<(Breakdown, Anatomy)> {
+pub fn at_peak(
+    records: &[ProbeRecord],
+    traces: &[Trace],
+    peak_bytes: Option<u64>,
+) -> Option<(Breakdown, Anatomy)> {
     let peak_bytes = peak_bytes?;
-    let described = (records.iter()).filter_map(|it| Some((it, it.described.as_ref()?)));
-    let (record, described) = described.max_by_key(|(_, it)| it.breakdown.total())?;
+    let described = traces.iter().filter_map(|it| it.described.as_ref());
+    let described = described.max_by_key(|it| it.breakdown.total())?;
+    let fullest = |it: &&ProbeRecord| it.progress.cards.iter().map(|card| card.tensor_bytes).max();
+    let record = records.iter().max_by_key(fullest)?;
     let mut breakdown = described.breakdown;
     let allowed = record.progress.workspace_bytes + (peak_bytes as f64 * MISMATCH) as u64;
     if breakdown.total().abs_diff(peak_bytes) > allowed {

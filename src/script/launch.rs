@@ -23,6 +23,7 @@ use crate::workload::Limits;
 const SCRATCH: &str = "\0scratch\0";
 
 const NOTEBOOK_RUNNER: [&str; 2] = ["-m", "autotune_probe.notebook"];
+pub(super) const BUDGET: &str = "AUTOTUNE_BUDGET_BYTES";
 const NURSERY: &str = "AUTOTUNE_NURSERY";
 const LISTING: &str = "AUTOTUNE_LIST_SETTINGS";
 const CARDS: &str = "AUTOTUNE_CARDS";
@@ -299,10 +300,7 @@ impl Launch {
     ) -> Result<Vec<(OsString, OsString)>, embedded::Error> {
         let inherited = |name: &str| self.inherited(name);
         let mut variables: Vec<(OsString, OsString)> = vec![
-            (
-                "AUTOTUNE_BUDGET_BYTES".into(),
-                limits.budget_bytes.to_string().into(),
-            ),
+            (BUDGET.into(), limits.budget_bytes.to_string().into()),
             ("PYTHONUNBUFFERED".into(), "1".into()),
         ];
         variables.extend(

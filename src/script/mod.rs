@@ -15,6 +15,7 @@ mod requests;
 mod run;
 mod sandbox;
 mod scratch;
+mod trace;
 mod verdict;
 
 pub use inputs::{Guesses, Stamper, Stamps, is_environment};

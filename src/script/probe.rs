@@ -10,12 +10,11 @@ use include_dir::{Dir, include_dir};
 use serde::Deserialize;
 use serde_json::Value as Plan;
 
-use super::anatomy::Described;
 use super::embedded::{self, Error, Inherited, prepended};
 use super::nursery::Recipe;
 use super::ranks::{Launcher, Rank};
 use crate::diagnose::StepRecord;
-use crate::record::{Oom, Phase, Site, StepWork, Unseen, Warning};
+use crate::record::{NoReplay, Oom, Phase, Site, StepWork, Unseen, Warning};
 
 static PACKAGE: Dir = include_dir!("$CARGO_MANIFEST_DIR/python/autotune_probe");
 const STARTER: embedded::File = (
@@ -32,7 +31,7 @@ const RECENT_BYTES: u64 = 8 << 10;
 enum Event {
     Work(StepWork),
     Step(Step),
-    Anatomy(Described),
+    NoReplay(NoReplay),
     Warning(Warning),
     Unseen(Unseen),
     /// The host RAM that the steps which were left out would have added.
@@ -80,7 +79,7 @@ pub struct ProbeRecord {
     pub work: Option<StepWork>,
     /// One for each step.
     pub sites: Vec<Site>,
-    pub described: Option<Described>,
+    pub no_replay: Vec<NoReplay>,
     pub warnings: Vec<Warning>,
     pub unseen: Vec<Unseen>,
     pub host_growth_bytes: u64,
@@ -229,7 +228,7 @@ impl ProbeRecord {
                     record.steps.push(step.record);
                     record.sites.push(step.site);
                 }
-                Ok(Event::Anatomy(described)) => record.described = Some(described),
+                Ok(Event::NoReplay(reason)) => record.no_replay.push(reason),
                 Ok(Event::Warning(warning)) => record.warnings.push(warning),
                 Ok(Event::Unseen(unseen)) => record.unseen.push(unseen),
                 Ok(Event::HostGrowth(bytes)) => {
@@ -294,13 +293,13 @@ pub fn environment(
 
 /// The records in `scratch`, oldest process first.
 pub fn records(scratch: &Path) -> io::Result<Vec<ProbeRecord>> {
-    let paths = event_files(scratch)?;
+    let paths = files(scratch, "events")?;
     paths.iter().map(|path| ProbeRecord::read(path)).collect()
 }
 
 /// What the script is doing just now, in a few words.
 pub fn doing(scratch: &Path) -> Option<String> {
-    let paths = event_files(scratch).ok()?;
+    let paths = files(scratch, "events").ok()?;
     let place = paths.iter().find_map(|path| last_place(path));
     let Some(Place { site, phase, step }) = place else {
         return Some(
@@ -336,12 +335,13 @@ fn last_place(path: &Path) -> Option<Place> {
         })
 }
 
-fn event_files(scratch: &Path) -> io::Result<Vec<PathBuf>> {
+/// One for each process that wrote one, oldest first.
+pub(super) fn files(scratch: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for entry in fs::read_dir(scratch)? {
         paths.push(entry?.path());
     }
-    paths.retain(|path| path.extension().is_some_and(|found| found == "events"));
+    paths.retain(|path| path.extension().is_some_and(|found| found == extension));
     paths.sort();
     Ok(paths)
 }

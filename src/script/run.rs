@@ -10,16 +10,16 @@ use std::{fs, io};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::inputs::{Guesses, Stamper, Uses, Watch, file_clock};
-use super::launch::{Launch, find_program};
+use super::launch::{BUDGET, Launch, find_program};
 use super::nursery::{self, Nursery};
-use super::phantom;
 use super::prepared::{AT_THE_END, Layer, Offer, Snapshot};
 use super::probe::{self, Plans};
 use super::requests::{self, Request};
 use super::sandbox::{Isolation, Sandbox};
 use super::scratch::Scratch;
 use super::verdict::{CommandEnding, Judge};
-use crate::record::{Device, Input, NoReplay, TrialResult, Warning};
+use super::{anatomy, phantom, trace};
+use crate::record::{Device, Input, Measurement, Reads, TrialResult, Warning};
 use crate::space::Probe;
 use crate::workload::Limits;
 
@@ -227,8 +227,27 @@ impl<'a> Run<'a> {
             inputs.extend(terms.inputs.iter().map(|(input, _)| input.clone()));
         }
         let mut result = judge.verdict();
-        result.measurement.no_replay = Some(NoReplay::NotRecorded);
+        if result.has_verdict() {
+            self.add_trace(&mut result.measurement, &judge, &reads);
+        }
         result.having_read(reads)
+    }
+
+    /// A verdict stands without its trace.
+    fn add_trace(&self, found: &mut Measurement, judge: &Judge, reads: &Reads) {
+        let scratch = self.scratch.path();
+        let traces = trace::traces(scratch).unwrap_or_default();
+        let described = anatomy::at_peak(&judge.records, &traces, found.peak_tensor_bytes);
+        (found.breakdown, found.anatomy) = described.unzip();
+        let read_budget = reads.inputs.clone().is_some_and(|watched| {
+            let inputs = Guesses::default().complete(&self.launch, Some(watched));
+            inputs.contains(&Input::Variable(BUDGET.into()))
+        });
+        let read_size = read_budget || phantom::was_asked_its_size(scratch);
+        match trace::fits_from(judge, found, &traces, read_size) {
+            Ok(bytes) => found.fits_from_bytes = Some(bytes),
+            Err(reason) => found.no_replay = Some(reason),
+        }
     }
 
     fn offer(&self, snapshot: Snapshot, uses: &Uses) -> Offer {

@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 use signal_hook::consts::SIGKILL;
 
 use super::probe::{End, Place, ProbeRecord};
-use super::{anatomy, phantom, ranks};
+use super::{phantom, ranks};
 use crate::diagnose;
 use crate::oom::{self, Kind, Sighting};
 use crate::record::{HostMemory, Measurement, Oom, OomKind, Site, TrialResult, Unseen, Warning};
@@ -284,7 +284,6 @@ fn merge(records: &[ProbeRecord], budget_bytes: u64) -> Measurement {
         oom: records.iter().find_map(ProbeRecord::oom),
         ..Measurement::default()
     };
-    (merged.breakdown, merged.anatomy) = anatomy::at_peak(records, peak_tensor_bytes).unzip();
     let held = records.iter().filter_map(|record| record.held_bytes).max();
     merged.outside_allocator_bytes =
         held.map(|held| held.saturating_sub(merged.peak_reserved_bytes.unwrap_or(0)));

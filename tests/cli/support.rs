@@ -65,6 +65,20 @@ impl Scratch {
     }
 }
 
+/// Whatever script a test runs, replay must give its reserved peak to the byte, or say why it cannot.
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let folders = fs::read_dir(self.path("results")).into_iter().flatten();
+        for folder in folders.flatten().filter(|_| !std::thread::panicking()) {
+            let journal = folder.path().join("trials.jsonl");
+            // A test may have put a pipe or a device there.
+            let text = (journal.is_file().then(|| fs::read_to_string(&journal).ok())).flatten();
+            let is_mismatch = |line: &&str| line.contains(r#""no_replay":"mismatch""#);
+            assert_eq!(text.unwrap_or_default().lines().find(is_mismatch), None);
+        }
+    }
+}
+
 /// A finished command. Each assertion shows both streams when it fails.
 #[derive(Debug)]
 pub struct Run {

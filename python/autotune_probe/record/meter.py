@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from .. import events
 from ..patching import Around, wrap
 from ..trial import Trial
 from .outside import Outside
@@ -158,10 +159,12 @@ class Meter:
         """Of tensors, as of the last reading."""
         return max((tensors for tensors, _ in self.cards.values()), default=0)
 
-    def margin(self) -> int:
-        """Growth that is too small to be worth a step. It narrows as the budget nears."""
+    def is_notable(self, growth: int) -> bool:
+        """Whether it is worth a step. Less will do as the budget nears."""
+        if growth > 0:
+            events.no_replay("steered_by_budget")
         budget = self._trial.budget_bytes
-        return min(budget // 256, (budget - self.peak()) // 8)
+        return growth > min(budget // 256, (budget - self.peak()) // 8)
 
     def has_run_out(self) -> bool:
         if self._trial.has_cudnn_plans:

@@ -12,7 +12,7 @@ import os
 from ..trial import Trial
 
 #: With these the allocator may ask a third time, or acts on its cap before it is reached.
-_ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
 
 class Overdraft:
@@ -21,7 +21,7 @@ class Overdraft:
 
     def allow(self, trial: Trial) -> bool:
         """Call it as CUDA starts. Says whether the phantom will keep the budget."""
-        has_settings = any(os.environ.get(name) for name in _ALLOCATOR_SETTINGS)
+        has_settings = any(os.environ.get(name) for name in ALLOCATOR_SETTINGS)
         if trial.goes_past_oom and trial.on_phantom and not has_settings:
             os.environ["AUTOTUNE_PHANTOM_SOFT_BYTES"] = str(trial.budget_bytes)
             self._granted = ctypes.c_size_t.in_dll(ctypes.CDLL(None), "autotune_overdraft")

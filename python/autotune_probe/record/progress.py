@@ -9,11 +9,11 @@ from typing import Any
 import torch
 
 from .. import events, frames
-from ..anatomy.recorder import Recorder
 from ..ranks import world
 from ..speed.samples import Samples
 from ..speed.work import work
 from ..trial import Trial
+from .anatomy import Recorder
 from .graphs import Graphs
 from .meter import Meter
 from .phases import TRAIN_AGAIN, VALIDATION, Phases
@@ -42,7 +42,7 @@ class Progress:
         self.meter = Meter(trial)
         # Trials that only steer a search are kept quick, and steps on a card are timed.
         is_described = trial.on_phantom and not trial.goes_past_oom
-        self.anatomy = Recorder(self.meter, is_on=is_described)
+        self.anatomy = Recorder(self.meter, traces=trial.on_phantom, describes=is_described)
         self.phases = Phases(self.meter, self._step_ended)
         #: Where the script was at the model call that last ran.
         self._site: dict[str, object] = {}

@@ -180,7 +180,7 @@ class Coaster:
         # Ever more rarely, in case something that the description lacks has changed.
         is_recheck = kind.calls > 16 and not kind.calls & (kind.calls - 1)
         # Ranks wait for each other inside their calls.
-        if is_recheck or rank_count() > 1 or level > kind.level + self._meter.margin():
+        if is_recheck or rank_count() > 1 or self._meter.is_notable(level - kind.level):
             return False
         return not kind.stand_in.builds_graph or (self._has_gradients and not self._must_run())
 
@@ -203,7 +203,7 @@ class Coaster:
         level_before, live = meter.level(), sum(meter.live())
         effects = states.numbers, self._progress.backwards, call.inputs
         is_quick = is_known and on_phantom and not kind.reads_values
-        self._progress.anatomy.is_repeat = is_known and level <= kind.level
+        self._progress.anatomy.note_repeat(is_known and level <= kind.level)
         output = kind.run_again(run) if is_quick else kind.run(run, on_phantom)
         if stand_in := kind.stand_in:
             kind.level = max(kind.level, level if stand_in.builds_graph else level_before)

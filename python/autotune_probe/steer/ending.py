@@ -102,6 +102,7 @@ class Ending:
             events.warn("validation_keeps_graph")
         if not interrupted and not all(progress.optimizers.values()):
             events.warn("optimizer_not_stepped")
+        progress.anatomy.end()
         progress.meter.release_workspaces()
         self._tell_progress()
         if self._trial.recipe:

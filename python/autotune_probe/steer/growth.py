@@ -6,6 +6,8 @@ import statistics
 
 import torch
 
+from .. import events
+
 #: With fewer readings than this, every one must be above the last.
 _FEW = 16
 #: Smaller pieces would waste more of the allocator's segments than the real tensors do.
@@ -41,4 +43,6 @@ def ballast(rise: int, batches: int) -> list[torch.Tensor]:
     """What the batches that were left out would have kept, in pieces as they would have."""
     pieces = max(min(batches, _MOST_PIECES, rise * batches // _SMALLEST_PIECE), 1)
     sizes = [rise * batches // pieces] * pieces if rise and batches else []
+    if sizes:
+        events.no_replay("growth_carried")
     return [torch.empty(size, dtype=torch.uint8, device="cuda") for size in sizes]

@@ -128,6 +128,8 @@ class Rehearsal(ShortTrial):
             epoch, level = self.progress.epochs, self.progress.meter.level()
             if not epoch % (1 + int(self._work.spent() / _FOR_CHECKING_EPOCHS)):
                 self.coaster.run_in_full(1)
+            if level > self._awaited_at > 0:
+                events.no_replay("steered_by_budget")
             if level > self._awaited_at + self.trial.budget_bytes // 32:
                 self._awaited_at = level
                 self._branches.await_again()

@@ -101,7 +101,7 @@ class Trend:
 
     def _is_known(self) -> bool:
         level, kinds = self._seen_whole
-        return self._start <= level + self._meter.margin() and self._kinds == kinds
+        return self._kinds == kinds and not self._meter.is_notable(self._start - level)
 
     def _host_rise_of(self) -> int:
         # The phantom keeps small tensors in RAM.
@@ -131,7 +131,7 @@ class Trend:
         if rise and batches.trains():
             left = self._stores.room_for(left, batches.batches_before + batches.given)
         batches.ballast = ballast(rise, left)
-        return sum(piece.numel() for piece in batches.ballast) > self._meter.margin()
+        return self._meter.is_notable(sum(piece.numel() for piece in batches.ballast))
 
     def end(self, batches: Pass, left_out: int) -> None:
         rise = self._rise_of(batches)

@@ -3,6 +3,7 @@
  * the same way in every run. */
 #include "phantom.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <sys/mman.h>
 
@@ -129,6 +130,10 @@ API int cudaFree(void *address) {
 ALIAS(cudaFreeHost, cudaFree)
 
 API int cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
+    /* PyTorch's allocator asks too, to set its cap and to word an OOM. */
+    Dl_info caller;
+    if (!dladdr(__builtin_return_address(0), &caller) || !strstr(caller.dli_fname, "libc10_cuda"))
+        note_size_was_asked();
     *total_bytes = capacity();
     *free_bytes = room(current_device());
     return SUCCESS;

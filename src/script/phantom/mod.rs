@@ -3,6 +3,7 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -90,6 +91,11 @@ pub fn is_loaded() -> bool {
 /// Whether a process with these variables is on the phantom.
 pub fn is_in(variables: &[(OsString, OsString)]) -> bool {
     variables.iter().any(|(name, _)| name == CAPACITY)
+}
+
+/// Whether a process of the trial with this `scratch` folder asked how large or how full the card is.
+pub fn was_asked_its_size(scratch: &Path) -> bool {
+    scratch.join("size-was-asked").exists()
 }
 
 /// What the phantom said it cannot run, if `log` holds such a line.

@@ -52,6 +52,7 @@ API int nvmlDeviceGetUtilizationRates(any card, unsigned percents[2]) {
 }
 
 API int nvmlDeviceGetMemoryInfo(any card, uint64_t total_free_used[3]) {
+    note_size_was_asked();
     total_free_used[0] = total_free_used[1] = capacity();
     total_free_used[2] = 0;
     return SUCCESS;
@@ -63,6 +64,7 @@ struct memory {
 };
 
 API int nvmlDeviceGetMemoryInfo_v2(any card, struct memory *memory) {
+    note_size_was_asked();
     *memory = (struct memory){memory->version, .total = capacity(), .free = capacity()};
     return SUCCESS;
 }

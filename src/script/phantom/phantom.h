@@ -7,12 +7,15 @@
 #define PHANTOM_H
 
 #define _GNU_SOURCE
+#include <fcntl.h>
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Every other name is hidden, so that it cannot clash with the host program's. */
 #define API __attribute__((visibility("default")))
@@ -32,6 +35,16 @@ static inline size_t setting(const char *name, size_t fallback) {
 }
 
 static inline size_t capacity(void) { return setting("AUTOTUNE_PHANTOM_BYTES", 0); }
+
+/* Leaves word that the run may go otherwise on a card of another size. */
+static inline void note_size_was_asked(void) {
+    const char *folder = getenv("AUTOTUNE_PROBE_FOLDER");
+    char path[PATH_MAX];
+    if (!folder) return;
+    snprintf(path, sizeof path, "%s/size-was-asked", folder);
+    int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (file >= 0) close(file);
+}
 
 /* card.c */
 int current_device(void);

@@ -21,6 +21,7 @@ mod plain;
 mod prepared;
 mod ranks;
 mod rehearsal;
+mod replay;
 mod secrets;
 mod speed;
 mod traces;

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-WEIGHTS, GRADIENTS, OPTIMIZER, ACTIVATIONS = range(4)
+WEIGHTS, GRADIENTS, OPTIMIZER = "weights", "gradients", "optimizer"
 
 #: What DDP, FSDP, checkpointing, `torch.compile` and peft add to a module's path.
 _WRAPPERS = re.compile(r"(^|(?<=\.))(module|_orig_mod|_\w+_wrapped_module|base_model\.model)(\.|$)")
@@ -45,9 +45,11 @@ def _gradient(weight: torch.Tensor) -> torch.Tensor | None:
 
 
 class Holdings:
+    """Its fields are those of `Step` in `src/script/trace/peak.rs`."""
+
     def __init__(self, models: Iterable[torch.nn.Module], optimizers: Iterable[Any]) -> None:
         #: By address: the tensor's kind, and the `id` of its module if it has one.
-        self.labels: dict[int, tuple[int, int | None]] = {}
+        self.labels: dict[int, tuple[str, int | None]] = {}
         #: By `id`: the module's name, which repeated layers share.
         self.names: dict[int, str] = {}
         owners: dict[int, int] = {}
@@ -68,7 +70,7 @@ class Holdings:
         self.total_parameters = sum(map(_count, weights.values()))
         self.trainable_parameters = sum(_count(it) for it in weights.values() if it.requires_grad)
 
-    def _label(self, value: Any, kind: int, owner: int | None) -> None:
+    def _label(self, value: Any, kind: str, owner: int | None) -> None:
         for address in addresses(value):
             self.labels.setdefault(address, (kind, owner))
 

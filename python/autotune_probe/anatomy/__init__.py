@@ -1,1 +1,0 @@
-"""Where the memory is at the peak: by kind, by module and through the step."""

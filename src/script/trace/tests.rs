@@ -1,0 +1,138 @@
+//! Made-up traces, with their sizes in MiB.
+
+use serde_json::{Value, json};
+
+use super::Trace;
+use crate::gpu::size::MIB;
+use crate::record::NoReplay;
+
+fn piece(changes: &[(u64, i64)], position: usize) -> Value {
+    let changes = Vec::from_iter(changes.iter().map(|&(at, mib)| (at, mib * MIB as i64)));
+    json!({"changes": changes, "position": position, "emptied": [], "reading": {"reserved_bytes": 0}})
+}
+
+/// A whole run, with what PyTorch said at its end.
+fn run(changes: &[(u64, i64)], emptied: &[u64], reserved_mib: u64, releases: u64) -> Trace {
+    let mut piece = piece(changes, changes.len());
+    piece["emptied"] = emptied.into();
+    piece["reading"] = json!({"reserved_bytes": reserved_mib * MIB, "releases": releases});
+    read(&[json!({ "piece": piece }), json!({ "end": null })])
+}
+
+fn read(lines: &[Value]) -> Trace {
+    let text = String::from_iter(lines.iter().map(|line| format!("{line}\n")));
+    Trace::read(text.as_bytes()).unwrap()
+}
+
+fn fits_from_mib(trace: &Trace, budget_mib: u64, peak_mib: u64) -> Result<u64, NoReplay> {
+    let replay = trace.replay(budget_mib * MIB, peak_mib * MIB)?;
+    Ok(replay.fits_from()? / MIB)
+}
+
+const REPLACED: [(u64, i64); 3] = [(1, 100), (1, -100), (2, 200)];
+
+#[test]
+fn cache_that_pytorch_would_give_back_is_not_needed() {
+    assert_eq!(
+        fits_from_mib(&run(&REPLACED, &[], 300, 0), 999, 300),
+        Ok(200)
+    );
+    assert_eq!(
+        fits_from_mib(&run(&REPLACED, &[], 200, 1), 250, 200),
+        Ok(200)
+    );
+}
+
+#[test]
+fn a_run_that_went_on_past_its_oom_says_what_it_needs() {
+    let changes = [(1, 100), (1, -100), (2, 200), (2, -200), (3, 300)];
+    assert_eq!(
+        fits_from_mib(&run(&changes, &[], 500, 1), 150, 500),
+        Ok(300)
+    );
+}
+
+/// Under a low cap the first segment is given back. From 300 MiB it stays, and a small block pins it.
+#[test]
+fn a_low_cap_that_happens_to_fit_does_not_count() {
+    let changes = [(1, 140), (1, -140), (2, 160), (3, 20), (2, -160), (4, 180)];
+    let trace = run(&changes, &[], 200, 2);
+    assert_eq!(fits_from_mib(&trace, 200, 200), Ok(320));
+}
+
+#[test]
+fn the_script_empties_the_cache_under_every_cap() {
+    let changes = [(1, 100), (1, -100), (2, 20), (3, 90)];
+    assert_eq!(
+        fits_from_mib(&run(&changes, &[], 190, 0), 999, 190),
+        Ok(190)
+    );
+    assert_eq!(
+        fits_from_mib(&run(&changes, &[2], 110, 1), 999, 110),
+        Ok(110)
+    );
+}
+
+#[test]
+fn a_trace_that_does_not_give_its_own_run_is_refused() {
+    let refusal = |trace: &Trace, peak| fits_from_mib(trace, 999, peak).unwrap_err();
+    assert_eq!(
+        refusal(&run(&REPLACED, &[], 300, 0), 302),
+        NoReplay::Mismatch
+    );
+    assert_eq!(
+        refusal(&run(&REPLACED, &[], 302, 0), 300),
+        NoReplay::Mismatch
+    );
+    assert_eq!(
+        refusal(&run(&[(1, -100)], &[], 0, 0), 0),
+        NoReplay::Mismatch
+    );
+    assert_eq!(
+        refusal(&run(&REPLACED, &[], 300, 1), 300),
+        NoReplay::HiddenRelease
+    );
+
+    let unfinished = read(&[json!({"piece": piece(&REPLACED, 3)})]);
+    assert_eq!(refusal(&unfinished, 300), NoReplay::CutShort);
+    let with_a_gap = read(&[json!({"piece": piece(&REPLACED, 5)}), json!({"end": null})]);
+    assert_eq!(refusal(&with_a_gap, 300), NoReplay::TooLong);
+}
+
+#[test]
+fn the_peak_is_shared_out_by_kind_and_by_module() {
+    // A weight; two layers' outputs and the loss; then a gradient, and the optimizer's state.
+    let changes = [
+        (1, 10),
+        (2, 30),
+        (3, 20),
+        (4, 5),
+        (5, 10),
+        (3, -20),
+        (2, -30),
+        (4, -5),
+        (6, 10),
+    ];
+    let step = json!({
+        "marks": [
+            [1, "batch"], [1, {"call": [7, true]}], [2, "return"], [2, {"call": [8, true]}],
+            [3, "return"], [4, "backward"], [8, "update"],
+        ],
+        "live": [[1, 10 * MIB], [5, 10 * MIB], [6, 10 * MIB]],
+        "labels": {"1": ["weights", 7], "5": ["gradients", 7], "6": ["optimizer", 7]},
+        "names": {"7": "layers.*", "9": "layers.*", "8": "head"},
+        "peak_bytes": 75 * MIB, "total_parameters": 1, "trainable_parameters": 1,
+    });
+    let trace = read(&[json!({"piece": piece(&changes, 9)}), json!({"step": step})]);
+    let described = trace.described.unwrap();
+    let in_mib = |amounts: [u64; 4]| amounts.map(|bytes| bytes / MIB);
+    assert_eq!(in_mib(described.breakdown.amounts()), [10, 10, 0, 55]);
+    let modules = described.anatomy.modules.iter();
+    let modules = modules.map(|it| (it.name.as_str(), it.layers, in_mib(it.parts.amounts())));
+    let expected = [
+        ("layers.*", 2, [10, 10, 0, 30]),
+        ("head and the loss", 1, [0, 0, 0, 25]),
+    ];
+    assert_eq!(Vec::from_iter(modules), expected);
+    assert_eq!(in_mib(described.anatomy.step[7]), [10, 10, 10, 0]);
+}

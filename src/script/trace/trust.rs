@@ -1,0 +1,54 @@
+//! Says when a trace speaks for other budgets than its own: nothing in the run may go by the budget.
+
+use super::Trace;
+use crate::record::{Measurement, NoReplay};
+use crate::script::probe::ProbeRecord;
+use crate::script::verdict::Judge;
+
+/// As `Measurement::fits_from_bytes`. `read_size` is for what only the phantom or the watch on
+/// inputs saw.
+pub(in crate::script) fn fits_from(
+    judge: &Judge,
+    found: &Measurement,
+    traces: &[Trace],
+    read_size: bool,
+) -> Result<u64, NoReplay> {
+    let told = || judge.records.iter().flat_map(|it| &it.no_replay).copied();
+    let cards = judge.records.iter().flat_map(|it| &it.progress.cards);
+    if found.ranks.is_some() || cards.filter(|card| card.reserved_bytes > 0).count() > 1 {
+        return Err(NoReplay::SeveralCards);
+    }
+    if !ran_to_its_end(judge, found) {
+        return Err(NoReplay::CutShort);
+    }
+    if let Some(reason) = told().find(|reason| is_beyond_the_model(*reason)) {
+        return Err(reason);
+    }
+    let trace = traces
+        .iter()
+        .filter(|it| it.end() > 0)
+        .max_by_key(|it| it.end());
+    let (trace, reserved_bytes) = trace
+        .zip(found.peak_reserved_bytes)
+        .ok_or(NoReplay::NotRecorded)?;
+    // This comes before the other reasons, so that they hide no fault of the model.
+    let replay = trace.replay(judge.limits.budget_bytes, reserved_bytes)?;
+    match told().next().or(read_size.then_some(NoReplay::ReadsMemory)) {
+        Some(reason) => Err(reason),
+        None => replay.fits_from(),
+    }
+}
+
+/// Whether it fitted, or else lacked nothing but room on the card.
+fn ran_to_its_end(judge: &Judge, found: &Measurement) -> bool {
+    let against_limit = found.host.zip(judge.limits.host_bytes);
+    let lacks_ram = against_limit.is_some_and(|(host, limit)| host.unique_bytes > limit);
+    let stopped_kernel = |record: &ProbeRecord| record.stopped_kernel;
+    let succeeded = judge.ending.status.success() || judge.records.iter().any(stopped_kernel);
+    found.oom.is_none() || found.ran_past_oom && succeeded && !lacks_ram
+}
+
+fn is_beyond_the_model(reason: NoReplay) -> bool {
+    use NoReplay::{AllocatorSettings, SeveralPools, TooLong};
+    matches!(reason, AllocatorSettings | SeveralPools | TooLong)
+}
