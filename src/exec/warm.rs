@@ -189,10 +189,9 @@ impl Warming {
             first.reason = Reason::ForkCheck;
         }
         serving.nursery.expects = imported;
-        // The first is sampled, and replay goes by the order of frees, which equal runs may not share.
+        // A sampled figure, which differs between any two runs.
         let figures = |result: &TrialResult| Measurement {
             host: None,
-            fits_from_bytes: None,
             ..result.measurement.clone()
         };
         let is_same = warm.report.outcome == cold.outcome && figures(&warm.report) == figures(cold);

@@ -90,7 +90,7 @@ pub struct ProbeRecord {
     pub any_architecture: bool,
     pub launcher: Option<Launcher>,
     pub rank: Option<Rank>,
-    plans: Plans,
+    pub plans: Plans,
     overdraft: Option<RanOut>,
     pub progress: Progress,
     /// `None` if it crashed or was killed.

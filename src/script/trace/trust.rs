@@ -2,7 +2,7 @@
 
 use super::Trace;
 use crate::record::{Measurement, NoReplay};
-use crate::script::probe::ProbeRecord;
+use crate::script::probe::{Cudnn, ProbeRecord};
 use crate::script::verdict::Judge;
 
 /// As `Measurement::fits_from_bytes`. `read_size` is for what only the phantom or the watch on
@@ -33,6 +33,11 @@ pub(in crate::script) fn fits_from(
         .ok_or(NoReplay::NotRecorded)?;
     // This comes before the other reasons, so that they hide no fault of the model.
     let replay = trace.replay(judge.limits.budget_bytes, reserved_bytes)?;
+    // A fit must also hold in a second run, under the budgets that it is close to.
+    let can_plan = |it: &ProbeRecord| matches!(it.plans.cudnn, Some(Cudnn::CanPlan));
+    if judge.rehearses && judge.records.iter().any(can_plan) {
+        return Err(NoReplay::CudnnPlans);
+    }
     match told().next().or(read_size.then_some(NoReplay::ReadsMemory)) {
         Some(reason) => Err(reason),
         None => replay.fits_from(),

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{budget, check, script};
+use super::{budget, check, script, space};
 use crate::support::{MIB, Scratch};
 
 /// Its batches grow, so each leaves cache that the next cannot use.
@@ -97,4 +97,13 @@ for step in range(3):
         let log = scratch.read(&format!("results/space/{}", run["log"].as_str().unwrap()));
         assert!(log.contains(printed), "{log}");
     }
+}
+
+#[test]
+fn a_job_that_is_given_to_another_worker_says_why() {
+    let rest = "probe = 'none'\n[space]\nbatch_size = 1";
+    let result = last_result(&space("sh -c 'kill -9 $$'", rest), &budget(100));
+    assert_eq!(result["runs"].as_array().unwrap().len(), 1);
+    assert_eq!(result["runs"][0]["reason"], "ambiguous");
+    assert_eq!(result["runs"][0]["outcome"], "ambiguous_oom");
 }

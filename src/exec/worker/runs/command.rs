@@ -67,12 +67,10 @@ fn with_workspaces(
     match cudnn {
         None => measurement.peak_with_workspaces_bytes = measurement.peak_reserved_bytes,
         Some(Cudnn::CannotPlan) => {}
+        // Only a close fit is worth a second run, since PyTorch takes a smaller plan where it must.
+        Some(Cudnn::CanPlan)
+            if measurement.peak_reserved_bytes < Some(planned.job.limits.budget_bytes / 2) => {}
         Some(Cudnn::CanPlan) => {
-            measurement.distrust_replay(NoReplay::CudnnPlans);
-            // Only a close fit is worth a second run, since PyTorch takes a smaller plan where it must.
-            if measurement.peak_reserved_bytes < Some(planned.job.limits.budget_bytes / 2) {
-                return Ok(fitted);
-            }
             let mut planned = past_obstacles(planned, history)?.finished;
             let second = &mut planned.report.measurement;
             let has_failed = (second.unseen.iter()).any(|it| it.is(UnseenKind::ScriptFailed));
@@ -82,7 +80,6 @@ fn with_workspaces(
                     measurement.peak_with_workspaces_bytes = second.peak_reserved_bytes;
                 }
                 Outcome::Oom => {
-                    second.distrust_replay(NoReplay::CudnnPlans);
                     second.warn(Warning::WorkspacesDoNotFit);
                     return Ok(planned);
                 }

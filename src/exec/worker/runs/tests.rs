@@ -203,13 +203,11 @@ fn a_close_fit_must_also_hold_with_cudnns_plans() {
 }
 
 #[test]
-fn a_rehearsal_that_was_spared_cudnns_plans_says_nothing_of_lower_budgets() {
-    let trial = Trial::dry(&rehearsal(), &[fit(499).convolving()]);
-    assert_eq!(trial.found().fits_from_bytes, None);
-    assert_eq!(trial.found().no_replay, Some(NoReplay::CudnnPlans));
-
+fn a_roomy_fit_and_a_short_trial_are_spared_cudnns_plans() {
+    let roomy = Trial::dry(&rehearsal(), &[fit(499).convolving()]);
+    assert_eq!(roomy.found().peak_with_workspaces_bytes, None);
     let short = Trial::dry(&short_trial(), &[fit(900).convolving()]);
-    assert_eq!(short.found().fits_from_bytes, Some(900));
+    assert_eq!(short.reasons(), [First]);
 }
 
 #[test]
