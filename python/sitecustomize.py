@@ -30,9 +30,9 @@ if sys.hexversion >= 0x03090000 and "AUTOTUNE_PROBE_FOLDER" in os.environ:
         from autotune_probe.warm import stub
 
         why_cold = stub.hand_over(os.environ["AUTOTUNE_PROBE_FOLDER"])
-    from autotune_probe import boot, events, trial
+    from autotune_probe import boot, events
 
-    boot.begin(trial.Trial(os.environ))
+    boot.begin(os.environ)
     if why_cold:
         events.emit("cold", why_cold)
     _run_the_one_we_hide()

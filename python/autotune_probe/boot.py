@@ -6,109 +6,93 @@ script does, so wrappers and helpers start as fast as ever.
 
 from __future__ import annotations
 
-from typing import Any
+import sys
+from collections.abc import Mapping
 
-from . import adapters, events, inputs, settings
+from . import adapters, events, inputs, settings, worker
+from .adapters import Adapter
+from .cards import Cards
 from .contain.effects import commands, connections
-from .contain.files import patches
+from .contain.files import bytecode, patches
 from .contain.files.overlay import Overlay
-from .patching import Around, when_imported, wrap
-from .ranks import launchers, world
-from .trial import Trial
+from .orders import Orders
+from .patching import when_imported
+from .ranks import launchers
+from .surroundings import Surroundings
 from .warm.recipe import Recipe, watch_changes
 
 _OLDEST_PYTORCH = (2, 1)
 
-#: The trial that this process belongs to, once it has begun.
-current: Trial
-#: The variables that beginning has set.
-variables_set: list[str] = []
+#: For the modules that run as programs, a notebook's runner and the nursery.
+current: Probe
 
 
-def begin(trial: Trial) -> None:
+def begin(variables: Mapping[str, str]) -> None:
     global current
-    current = trial
-    events.begin(trial.folder)
-    if trial.learns_recipe:
-        trial.recipe = Recipe(trial)
-    changed: list[str] = []
-    watch_changes(lambda name, _value: changed.append(name))
-    inputs.watch_variables(trial.reads)
-    trial.cards.confine()
-    trial.overlay = Overlay(trial)
-    # A nursery leaves this to its forks, each of which is another trial.
-    if "AUTOTUNE_NURSERY" not in trial.variables:
-        when_imported("torch", lambda _torch: attach_to_pytorch(trial))
-    patches.install(trial)
-    commands.install()
-    connections.install(trial.folder)
-    launchers.install(trial)
-    adapters.install(trial)
-    if trial.lists_settings:
-        settings.install(trial)
-    variables_set[:] = changed
-    if trial.recipe:
-        trial.recipe.watch_variables()
+    current = Probe(variables)
 
 
-def attach_to_pytorch(trial: Trial) -> None:
-    import torch
+class Probe:
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        #: As they were when the process started.
+        self.variables = dict(variables)
+        self.orders = orders = Orders.read(variables)
+        self.surroundings = surroundings = Surroundings.read(variables)
+        events.begin(surroundings.folder)
+        worker.begin(surroundings.folder)
+        self.reads = inputs.Log(surroundings.reads)
+        self._recipe = Recipe(surroundings, self.reads) if orders.learns_recipe else None
+        changed: list[str] = []
+        watch_changes(lambda name, _value: changed.append(name))
+        inputs.watch_variables(self.reads)
+        if surroundings.bytecode:
+            bytecode.install(surroundings.bytecode, surroundings.folder)
+        Cards(orders.cards).confine()
+        self._overlay = Overlay(surroundings)
+        # A nursery leaves this to its forks, each of which is another trial.
+        if not orders.is_nursery:
+            when_imported("torch", lambda _torch: self.attach())
+        patches.install(surroundings, self._overlay)
+        commands.install()
+        connections.install(surroundings.folder)
+        launchers.install(surroundings.folder, surroundings.on_phantom)
+        adapters.install(Adapter(orders, surroundings, self._overlay, lambda: self._steering))
+        if orders.lists_settings:
+            settings.install()
+        #: The variables that beginning has set.
+        self.variables_set = set(changed)
+        if self._recipe:
+            self._recipe.watch_variables()
 
-    events.emit("progress", {})
-    version = torch.__version__
-    if tuple(map(int, version.split(".")[:2])) < _OLDEST_PYTORCH:
-        events.fail(f"the probe needs PyTorch 2.1 or later, and this is {version}")
-    if torch.version.cuda is None:
-        events.fail(
-            f"PyTorch {version} is not a CUDA build, so it has no GPU memory to measure; "
-            "install a CUDA build, which works here without a GPU"
-        )
+    def begin_again(self, orders: Orders) -> None:
+        """In a nursery's fork."""
+        self.orders = orders
+        events.begin(self.surroundings.folder)
+        worker.begin(self.surroundings.folder)
+        self._overlay.start_trial()
 
-    # These use what another PyTorch may lack.
-    from .plan import Plan
-    from .ranks.tenancy import Tenancy
-    from .record.progress import Progress
-    from .steer import loaders, samples
-    from .steer.course import ShortTrial
-    from .steer.ending import Ending
-    from .steer.hooks import Hooks
-    from .steer.rehearsal import Rehearsal
-    from .values import phantom
-    from .values.weights import start as weights
+    def attach(self) -> None:
+        """Once the script has imported PyTorch."""
+        torch = sys.modules["torch"]
+        events.emit("progress", {})
+        version = torch.__version__
+        if tuple(map(int, version.split(".")[:2])) < _OLDEST_PYTORCH:
+            events.fail(f"the probe needs PyTorch 2.1 or later, and this is {version}")
+        if torch.version.cuda is None:
+            events.fail(
+                f"PyTorch {version} is not a CUDA build, so it has no GPU memory to measure; "
+                "install a CUDA build, which works here without a GPU"
+            )
+        # This uses what another PyTorch may lack.
+        from .assembly import assemble
 
-    samples.seed()
-    trial.progress = Progress(trial)
-    course = Rehearsal if trial.rehearsal_seconds else ShortTrial
-    trial.course = course(trial, Plan.read(trial.plan))
-    trial.hooks = Hooks(trial, Ending(trial))
-    if trial.on_phantom:
-        world.provide_cards(trial.course.plan.cards)
-    # The phantom wraps some modules' calls, and backward passes must reach the hooks first.
-    trial.hooks.follow_calls()
-    if trial.on_phantom:
-        phantom.install(trial)
-    else:
-        _end_preparation_at_a_result(trial)
-    weights.install(trial)
-    if torch.distributed.is_available():
-        from .ranks import buckets, groups
+        before_the_end = self._recipe.tell if self._recipe else lambda: None
+        self._steering = assemble(self.orders, self.surroundings, self._model_runs, before_the_end)
 
-        Tenancy(trial).install()
-        buckets.install()
-        if trial.on_phantom:
-            groups.install()
-    trial.hooks.follow_updates()
-    loaders.install(trial)
-
-
-def _end_preparation_at_a_result(trial: Trial) -> None:
-    """A card's values are real, but a trial that found them stored would not measure that work."""
-    import torch
-
-    def to_host(original: Around, value: Any, *args: Any, **kwargs: Any) -> Any:
-        if value.is_cuda:
-            trial.worker.before_making_up()
-        return original(value, *args, **kwargs)
-
-    for owner in (torch.Tensor, torch.UntypedStorage):
-        wrap(owner, "cpu", to_host)
+    def _model_runs(self) -> None:
+        # No script reads its command line later than this.
+        if self.orders.lists_settings:
+            settings.tell_and_leave([])
+        if self._recipe:
+            self._recipe.note_a_model_call()
+        worker.before_making_up()

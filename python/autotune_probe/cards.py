@@ -42,14 +42,10 @@ def places(listed: str | None, uuids: list[str]) -> list[int]:
 
 
 class Cards:
-    def __init__(self, described: str) -> None:
-        """`described` is `UUID=FREE_BYTES,...`, and empty without a real card."""
-        pairs = [card.split("=") for card in described.split(",") if card]
-        self._uuids = [uuid for uuid, _ in pairs]
-        self._free_bytes = [int(free) for _, free in pairs]
-
-    def are_real(self) -> bool:
-        return bool(self._uuids)
+    def __init__(self, cards: list[tuple[str, int]]) -> None:
+        """Each has a UUID and its free bytes. There are none on the phantom."""
+        self._uuids = [uuid for uuid, _ in cards]
+        self._free_bytes = [free for _, free in cards]
 
     def free_before(self) -> list[int]:
         """What was free before the trial on each card that this process sees."""
@@ -57,7 +53,7 @@ class Cards:
         return [self._free_bytes[place] for place in visible]
 
     def confine(self) -> None:
-        if not self.are_real():
+        if not self._uuids:
             return
         wrap(type(os.environ), "__setitem__", self._set_for_python)
         wrap(os, "putenv", self._set_for_cuda)

@@ -13,13 +13,19 @@ import posix
 import signal
 import sys
 import time
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import Any, Literal, NoReturn
+
+#: Why a skip is taken to hide nothing, as `Ground` in `src/record/skip.rs`.
+Ground = Literal["repeated", "constant", "extrapolated", "unknown"]
+#: The name and the figures of a value of `Unseen` in `src/record/unseen.rs`.
+Reason = dict[str, object]
 
 _folder = ""
 #: Each process has a file of its own, and that includes a forked one.
 _files: dict[int, str] = {}
 _warned: set[str] = set()
-_unseen: set[str] = set()
+_reasons: list[Reason] = []
 _against_replay: set[str] = set()
 
 
@@ -28,7 +34,7 @@ def begin(folder: str) -> None:
     _folder = folder
     _files.clear()
     _warned.clear()
-    _unseen.clear()
+    _reasons.clear()
     _against_replay.clear()
 
 
@@ -53,16 +59,27 @@ def has_warned(name: str) -> bool:
     return name in _warned
 
 
-def unseen(name: str, **figures: object) -> None:
-    """Makes the answer incomplete, with a value of `Unseen` in `src/record/unseen.rs`."""
-    key = f"{name} {figures.get('place')}"
-    if key not in _unseen:
-        _unseen.add(key)
-        emit("unseen", {"name": name, **figures})
+def skip(
+    what: str, ground: Ground, place: str = "", count: int = 1, reasons: Sequence[Reason] = ()
+) -> None:
+    """Records a part of the real run that this one has left out, as a `Skip`."""
+    _reasons.extend(reasons)
+    figures = {"place": place, "count": count, "reasons": reasons}
+    emit("skip", {"what": what, "ground": "unknown" if reasons else ground, **figures})
+
+
+def unseen(what: str, reason: str, place: str = "", **figures: object) -> None:
+    """A skip with no ground, and the reason to give the user."""
+    skip(what, "unknown", place, reasons=[{"name": reason, "place": place, **figures}])
 
 
 def has_unseen() -> bool:
-    return bool(_unseen)
+    return bool(_reasons)
+
+
+def obstacle(name: str, **figures: object) -> None:
+    """Reports what another run could get past. `src/script/plan.rs` decides on that run."""
+    emit("obstacle", {"name": name, **figures})
 
 
 def no_replay(reason: str) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from .patching import is_users
+from .patching import is_users, stack
 
 _LOOP_INSTRUCTIONS = ("FOR_ITER", "SEND", "YIELD_FROM")
 
@@ -22,11 +22,7 @@ cell_lines: dict[str, list[str]] = {}
 
 def script_frames(frame: FrameType | None = None) -> Iterator[FrameType]:
     """Innermost first."""
-    frame = frame or sys._getframe()
-    while frame:
-        if is_users(frame.f_code.co_filename):
-            yield frame
-        frame = frame.f_back
+    return (each for each in stack(frame) if is_users(each.f_code.co_filename))
 
 
 def place(file: str, line: int) -> str:

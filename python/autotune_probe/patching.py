@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 #: Takes the original function, and then its arguments.
@@ -59,6 +59,23 @@ def pause_tracing() -> Any:
 def resume_tracing(tracer: Any) -> None:
     if tracer:
         sys.settrace(tracer)
+
+
+def arguments(function: Around, args: Any, kwargs: Any) -> dict[str, Any]:
+    """Those of a call by their names, with the defaults."""
+    import inspect
+
+    call = inspect.signature(function).bind(*args, **kwargs)
+    call.apply_defaults()
+    return call.arguments
+
+
+def stack(frame: FrameType | None = None) -> Iterator[FrameType]:
+    """The frames that are running, from the innermost outwards."""
+    frame = frame or sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
 
 
 def is_ours(file: str) -> bool:

@@ -13,9 +13,8 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NoReturn
 
-from . import events
-from .patching import Around, is_ours, when_imported, wrap
-from .trial import Trial
+from . import containers, events
+from .patching import Around, is_ours, stack, when_imported, wrap
 
 Setting = dict[str, Any]
 
@@ -53,13 +52,11 @@ def keyed(name: str, value: object, before: list[str]) -> Setting:
     return setting
 
 
-def _leaves(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
-    for key, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{key}.")
+def _leaves(tree: Mapping[Any, Any]) -> Iterator[tuple[str, object]]:
+    for path, value in containers.leaves(tree, lambda it: not isinstance(it, Mapping), depth=32):
         # An interpolation follows the key that it names.
-        elif not (isinstance(value, str) and "${" in value):
-            yield f"{prefix}{key}", value
+        if not (isinstance(value, str) and "${" in value):
+            yield ".".join(map(str, path)), value
 
 
 def _ways_to_switch(action: Any) -> Iterator[tuple[object, list[str]]]:
@@ -154,11 +151,9 @@ class _Argparse:
 
 
 def _is_the_scripts_parser() -> bool:
-    frame: Any = sys._getframe()
-    argparse = sys.modules["argparse"].__file__
-    while is_ours(frame.f_code.co_filename) or frame.f_code.co_filename == argparse:
-        frame = frame.f_back
-    return not any(other in frame.f_code.co_filename for other in _OTHERS)
+    files, argparse = (frame.f_code.co_filename for frame in stack()), sys.modules["argparse"]
+    caller = next(file for file in files if not is_ours(file) and file != argparse.__file__)
+    return not any(other in caller for other in _OTHERS)
 
 
 def _follow_jsonargparse(jsonargparse: Any) -> None:
@@ -197,10 +192,8 @@ def _follow_ultralytics(module: Any) -> None:
     wrap(module, "entrypoint", lambda *_args, **_kwargs: _tell_overrides(module.DEFAULT_CFG_DICT))
 
 
-def install(trial: Trial) -> None:
+def install() -> None:
     when_imported("argparse", _Argparse().follow)
     when_imported("jsonargparse", _follow_jsonargparse)
     when_imported("hydra.core.utils", _follow_hydra)
     when_imported("ultralytics.cfg", _follow_ultralytics)
-    # No script reads its command line later than this.
-    wrap(trial, "model_is_called", lambda _original: tell_and_leave([]))

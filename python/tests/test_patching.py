@@ -18,7 +18,7 @@ def library(tmp_path, monkeypatch):
 
 
 def test_an_adapter_patches_at_import_and_says_what_it_found(library, capsys):
-    adapter = Adapter("example", trial=None)
+    adapter = Adapter(None, None, None, None, library="example")
     adapter.wrap("library", "Trainer.fit", lambda fit, trainer: fit(trainer) + 1)
     adapter.wrap("library", "Renamed.fit", None)
     assert "library" not in sys.modules

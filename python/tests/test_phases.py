@@ -1,9 +1,6 @@
 """Training is told from validation by what the script does."""
 
-import json
-
 import pytest
-from autotune_probe import events
 from autotune_probe.record.phases import Phases
 
 
@@ -15,11 +12,10 @@ class Meter:
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(emitted):
     """Runs batches of (loader, peak, whether it trains), and gives the steps that were emitted."""
 
     def run(*batches):
-        events.begin(str(tmp_path))
         meter = Meter()
         phases = Phases(meter, dict)
         for loader, peak, trains in batches:
@@ -29,9 +25,7 @@ def run(tmp_path):
             if trains:
                 phases.backward()
         phases.close(interrupted=False)
-        (file,) = tmp_path.iterdir()
-        steps = [json.loads(line)["step"] for line in file.read_text().splitlines()]
-        return {step["phase"]: step["peak_bytes"] for step in steps}
+        return {step["phase"]: step["peak_bytes"] for step in emitted("step")}
 
     return run
 

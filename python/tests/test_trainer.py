@@ -9,9 +9,11 @@ from autotune_probe.adapters import transformers
 @pytest.mark.parametrize("name", ["eval_strategy", "evaluation_strategy"])
 def test_a_short_trial_validates_under_either_name_of_the_setting(name):
     patches = {}
-    progress, course = Fields(steps_left_out=0), Fields(rehearses=False)
-    trial = Fields(progress=progress, course=course, on_phantom=False)
-    adapter = Fields(trial=trial, wrap=lambda _module, path, around: patches.update({path: around}))
+    adapter = Fields(
+        steering=lambda: Fields(progress=Fields(steps_left_out=0), rehearses=False),
+        surroundings=Fields(on_phantom=False),
+        wrap=lambda _module, path, around: patches.update({path: around}),
+    )
     transformers.adapt(adapter)
     control = patches["DefaultFlowCallback.on_epoch_end"](
         lambda *_: Fields(should_evaluate=False, should_training_stop=False),

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::anatomy::{Anatomy, Breakdown};
 use super::replay::NoReplay;
+use super::skip::Skip;
 use super::warning::Notice;
 use super::work::StepWork;
 
@@ -47,6 +48,9 @@ pub struct Measurement {
     /// What could still make a configuration that fitted fail.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unseen: Vec<Notice>,
+    /// What a script's trial left out of its real run, and on what ground.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub skips: Vec<Skip>,
     pub simulated_ranks: bool,
     /// The script did nothing that depends on the card's architecture.
     #[serde(skip_serializing_if = "std::ops::Not::not")]

@@ -8,6 +8,7 @@ mod outcome;
 mod recommendation;
 mod replay;
 mod runs;
+mod skip;
 mod unseen;
 mod warning;
 mod work;
@@ -20,7 +21,8 @@ pub use measurement::{
 pub use outcome::{Device, Evidence, Outcome, TrialResult};
 pub use recommendation::{Change, Needs, Peaks, Recommendation, Settings, Smallest};
 pub use replay::NoReplay;
-pub use runs::{Reason, RunRecord};
+pub use runs::{Obstacle, Reason, RunRecord};
+pub use skip::{Ground, Skip, Skipped};
 pub use unseen::{Unseen, UnseenKind};
 pub use warning::{Notice, Warning, WarningKind};
 pub use work::{EstimatedTiming, KernelKind, Kernels, Precision, StepWork};

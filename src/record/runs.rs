@@ -11,8 +11,8 @@ use super::outcome::Outcome;
 pub enum Reason {
     #[display("for the first time")]
     First,
-    #[display("to get past what stopped the probe")]
-    Obstacle,
+    #[display("since {_0}")]
+    Obstacle(Obstacle),
     #[display("with imports of its own")]
     Cold,
     #[display("without the data that other trials prepared")]
@@ -40,6 +40,24 @@ pub enum Reason {
     /// This run is of the search's first trial, and not of the one that waited for it.
     #[display("to see whether a fork gives the first trial's figures")]
     ForkCheck,
+}
+
+/// What the probe met that another run can get past. Of several, the first of these counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Obstacle {
+    #[display("it reads a batch on the host, which had been left blank")]
+    BatchRead,
+    #[display("it needs the values of its weights")]
+    WeightsRead,
+    #[display("it asks for more cards")]
+    CardsMissing,
+    #[display("it failed after a shortcut")]
+    ScriptFailed,
+    #[display("a step turned out to be new after it had begun to coast")]
+    NewSteps,
+    #[display("it ran out of memory beside gradients that it had freed")]
+    StaleGradients,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

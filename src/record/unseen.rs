@@ -10,7 +10,7 @@ use super::warning::Notice;
 /// name in snake case. A `place` is a line of the script, such as `train.py:57`, or else empty.
 #[derive(Clone, Debug, PartialEq, Deserialize, Display, EnumDiscriminants)]
 #[serde(tag = "name", rename_all = "snake_case")]
-#[strum_discriminants(name(UnseenKind), derive(IntoStaticStr))]
+#[strum_discriminants(name(UnseenKind), derive(IntoStaticStr, strum::VariantArray))]
 #[strum_discriminants(strum(serialize_all = "snake_case"))]
 pub enum Unseen {
     #[display(

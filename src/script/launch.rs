@@ -10,6 +10,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::nursery::{self, Nursery, Recipe};
+use super::orders::Orders;
+use super::plan::Plan;
 use super::prepared::{Claim, Shelf};
 use super::sandbox::{Isolation, Occupant, Sandbox};
 use super::scratch::Scratch;
@@ -24,10 +26,6 @@ const SCRATCH: &str = "\0scratch\0";
 
 const NOTEBOOK_RUNNER: [&str; 2] = ["-m", "autotune_probe.notebook"];
 pub(super) const BUDGET: &str = "AUTOTUNE_BUDGET_BYTES";
-const NURSERY: &str = "AUTOTUNE_NURSERY";
-const LISTING: &str = "AUTOTUNE_LIST_SETTINGS";
-const CARDS: &str = "AUTOTUNE_CARDS";
-const REHEARSAL: &str = "AUTOTUNE_REHEARSAL_SECONDS";
 
 /// A command with one configuration filled in. It can travel to another host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,8 +44,8 @@ pub struct Launch {
     contrast: Option<Box<Launch>>,
     /// Texts that must stay out of logs and results.
     pub(super) secrets: Vec<String>,
-    /// Settings for the probe, beside the space's own variables.
-    orders: BTreeMap<String, String>,
+    /// Its limits are filled in as it starts.
+    pub(super) orders: Orders,
     nursery: Option<Nursery>,
     pub cards_needed: u32,
     pub nodes: u32,
@@ -100,7 +98,7 @@ impl Launch {
             },
             contrast: None,
             secrets: command.secrets_to_scrub(),
-            orders: BTreeMap::new(),
+            orders: Orders::default(),
             nursery: None,
         }))
     }
@@ -115,12 +113,13 @@ impl Launch {
     pub fn contrast(&self) -> Option<Self> {
         let mut contrast = *self.contrast.clone()?;
         contrast.orders = self.orders.clone();
-        contrast.orders.remove(CARDS);
+        contrast.orders.cards.clear();
+        contrast.orders.only_prepares = true;
         contrast.claim = Claim {
             config: contrast.claim.config,
             ..self.claim.clone()
         };
-        Some(contrast.ordering("AUTOTUNE_ONLY_PREPARES", "1"))
+        Some(contrast.running_as(self))
     }
 
     /// The same command, which uses only data that was prepared `since` then.
@@ -131,32 +130,34 @@ impl Launch {
     }
 
     pub(super) fn rehearses(&self) -> bool {
-        self.orders.contains_key(REHEARSAL)
+        self.orders.rehearsal_seconds > 0.0
     }
 
     /// The same command, for a probe that follows it to its end. `clock` bounds the time for `work`.
     pub fn rehearsing(&self, work: Duration, clock: Duration) -> Self {
-        self.ordering(REHEARSAL, &work.as_secs_f64().to_string())
-            .ordering("AUTOTUNE_CLOCK_SECONDS", &clock.as_secs_f64().to_string())
+        self.ordering(|orders| {
+            orders.rehearsal_seconds = work.as_secs_f64();
+            orders.clock_seconds = clock.as_secs_f64();
+        })
     }
 
-    /// The same command, with one of the [`Plans`] that an earlier run left.
-    pub fn following(&self, plan: &str) -> Self {
-        self.ordering("AUTOTUNE_PLAN", plan)
+    /// The same command, with a plan that an earlier run led to.
+    pub fn following(&self, plan: &Plan) -> Self {
+        self.ordering(|orders| orders.plan = plan.clone())
     }
 
     /// The same command, with the workspaces that cuDNN plans for its convolutions.
     pub fn with_cudnn_plans(&self) -> Self {
-        self.ordering("AUTOTUNE_CUDNN_PLANS", "1")
+        self.ordering(|orders| orders.has_cudnn_plans = true)
     }
 
     /// The same command on these real cards, whichever its space's `[env]` names.
     pub fn on_cards(&self, cards: &[LocalCard]) -> Self {
-        let list =
-            |entry: fn(&LocalCard) -> String| Vec::from_iter(cards.iter().map(entry)).join(",");
-        let described = list(|card| format!("{}={}", card.uuid, card.free_bytes));
-        let mut launch = self.ordering(CARDS, &described);
-        let uuids = list(|card| card.uuid.clone());
+        let described = cards
+            .iter()
+            .map(|card| (card.uuid.clone(), card.free_bytes));
+        let mut launch = self.ordering(|orders| orders.cards = described.collect());
+        let uuids = Vec::from_iter(cards.iter().map(|card| card.uuid.as_str())).join(",");
         launch.env.insert(VISIBLE_DEVICES.into(), uuids);
         launch
     }
@@ -167,33 +168,33 @@ impl Launch {
 
     /// The same command, with Hugging Face models loaded from their configs alone.
     pub fn without_weights(&self) -> Self {
-        let mut launch = self.ordering("AUTOTUNE_NO_WEIGHTS", "1");
+        let mut launch = self.ordering(|orders| orders.has_no_weights = true);
         launch.claim.subject += " without weights";
         launch
     }
 
     /// The same command, which on the phantom runs on to its whole peak after an OOM.
     pub fn going_past_oom(&self) -> Self {
-        self.ordering("AUTOTUNE_PAST_OOM", "1")
+        self.ordering(|orders| orders.goes_past_oom = true)
     }
 
     /// The same command, which only prints the settings that it takes, and stops.
     pub fn listing_settings(&self) -> Self {
-        self.ordering(LISTING, "1")
+        self.ordering(|orders| orders.lists_settings = true)
     }
 
     /// The same command, which also leaves a [`Recipe`].
     pub fn learning(&self) -> Self {
-        self.ordering("AUTOTUNE_LEARN_RECIPE", "1")
+        self.ordering(|orders| orders.learns_recipe = true)
     }
 
     /// A nursery for this command. It is not given the files that hold a configuration.
     pub fn of_nursery(&self, recipe: &Recipe) -> Self {
-        let argv = [&recipe.python, "-m", "autotune_probe.warm.nursery"];
+        let argv = [&recipe.python, "-m", "autotune_probe.nursery"];
         Self {
             argv: argv.map(String::from).into(),
             files: vec![(Path::new(SCRATCH).join("recipe"), recipe.steps.clone())],
-            ..self.ordering(NURSERY, "1")
+            ..self.ordering(|orders| orders.is_nursery = true)
         }
     }
 
@@ -211,7 +212,7 @@ impl Launch {
     }
 
     pub fn is_a_nursery(&self) -> bool {
-        self.orders.contains_key(NURSERY)
+        self.orders.is_nursery
     }
 
     pub(super) fn new_scratch(&self) -> io::Result<Scratch> {
@@ -221,9 +222,9 @@ impl Launch {
         }
     }
 
-    pub(super) fn ordering(&self, name: &str, value: &str) -> Self {
+    pub(super) fn ordering(&self, change: impl FnOnce(&mut Orders)) -> Self {
         let mut launch = self.clone();
-        launch.orders.insert(name.into(), value.into());
+        change(&mut launch.orders);
         launch
     }
 
@@ -231,7 +232,7 @@ impl Launch {
     /// trial may be preparing it, this calls `wait` until that says no.
     pub fn shelf(&self, wait: &mut dyn FnMut() -> bool) -> Result<Option<Shelf>, String> {
         let limit = cache::limit(&|name| self.inherited(name))?;
-        let is_a_trial = self.is_probed() && !self.orders.contains_key(LISTING);
+        let is_a_trial = self.is_probed() && !self.orders.lists_settings;
         let open = || Shelf::open(&self.claim, &self.directory, limit, wait).ok();
         Ok((is_a_trial && limit > 0).then(open).flatten())
     }
@@ -313,13 +314,12 @@ impl Launch {
         }
         if self.probe != Probe::None {
             variables.extend(probe::environment(scratch, &inherited)?);
-            let host_limit = limits.host_bytes.unwrap_or(0).to_string();
-            variables.push(("AUTOTUNE_HOST_BYTES".into(), host_limit.into()));
-            variables.extend(
-                self.orders
-                    .iter()
-                    .map(|(name, value)| (name.into(), value.into())),
-            );
+            let orders = Orders {
+                budget_bytes: limits.budget_bytes,
+                host_limit_bytes: limits.host_bytes.unwrap_or(0),
+                ..self.orders.clone()
+            };
+            variables.push(orders.variable());
         }
         if device == Device::Phantom || (device == Device::Dry && self.probe != Probe::None) {
             let count = self.cards_needed;

@@ -3,11 +3,14 @@
 
 mod anatomy;
 mod cache;
+mod completeness;
 mod embedded;
 mod inputs;
 mod launch;
 mod nursery;
+mod orders;
 pub mod phantom;
+mod plan;
 mod prepared;
 mod probe;
 pub mod ranks;
@@ -21,8 +24,9 @@ mod verdict;
 pub use inputs::{Guesses, Stamper, Stamps, is_environment};
 pub use launch::Launch;
 pub use nursery::{Nursery, Recipe};
+pub use plan::Again;
 pub use prepared::{Offer, Shelf, clean};
-pub use probe::{Cudnn, Plans};
+pub use probe::{Cudnn, Findings};
 pub use run::{Attendance, Data, Run};
 pub use sandbox::{ENCLOSE_COMMAND, enclose};
 pub use verdict::{CommandEnding, shell_code};

@@ -1,5 +1,5 @@
 //! A nursery: a Python process that has imported a script's libraries, and forks for its trials.
-//! `python/autotune_probe/warm/` is the other side.
+//! `python/autotune_probe/nursery/` is the other side.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;

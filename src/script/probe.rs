@@ -8,13 +8,14 @@ use std::{fs, io};
 
 use include_dir::{Dir, include_dir};
 use serde::Deserialize;
-use serde_json::Value as Plan;
 
+use super::completeness::RecordedSkip;
 use super::embedded::{self, Error, Inherited, prepended};
 use super::nursery::Recipe;
+use super::plan::{Again, Plan, Report, Worst};
 use super::ranks::{Launcher, Rank};
 use crate::diagnose::StepRecord;
-use crate::record::{NoReplay, Oom, Phase, Site, StepWork, Unseen, Warning};
+use crate::record::{NoReplay, Oom, Phase, Site, StepWork, Warning};
 
 static PACKAGE: Dir = include_dir!("$CARGO_MANIFEST_DIR/python/autotune_probe");
 const STARTER: embedded::File = (
@@ -33,12 +34,12 @@ enum Event {
     Step(Step),
     NoReplay(NoReplay),
     Warning(Warning),
-    Unseen(Unseen),
+    Skip(RecordedSkip),
     /// The host RAM that the steps which were left out would have added.
     HostGrowth(u64),
     HostWeights(HostWeights),
-    /// Whether memory had stopped growing when the script ended.
-    Settled(bool),
+    /// Whether memory had, when the script ended.
+    StoppedGrowing(bool),
     /// On a real card: the most that the whole trial has held, in the allocator and beside it.
     Held(u64),
     Cudnn(Cudnn),
@@ -46,8 +47,8 @@ enum Event {
     AnyArchitecture(bool),
     Launcher(Launcher),
     Rank(Rank),
-    Again(Plan),
-    Worst(Plan),
+    Obstacle(Report),
+    Worst(Worst),
     Recipe(Recipe),
     /// As a nursery's fork, it has asked for one of the modules that were imported ahead of it.
     Imported(String),
@@ -81,16 +82,18 @@ pub struct ProbeRecord {
     pub sites: Vec<Site>,
     pub no_replay: Vec<NoReplay>,
     pub warnings: Vec<Warning>,
-    pub unseen: Vec<Unseen>,
+    pub skips: Vec<RecordedSkip>,
     pub host_growth_bytes: u64,
     pub host_weights: HostWeights,
-    pub has_settled: bool,
+    pub has_stopped_growing: bool,
     pub stopped_kernel: bool,
     pub held_bytes: Option<u64>,
     pub any_architecture: bool,
     pub launcher: Option<Launcher>,
     pub rank: Option<Rank>,
-    pub plans: Plans,
+    pub findings: Findings,
+    obstacles: Vec<Report>,
+    worst: Option<Worst>,
     overdraft: Option<RanOut>,
     pub progress: Progress,
     /// `None` if it crashed or was killed.
@@ -106,13 +109,12 @@ pub struct HostWeights {
     pub held_bytes: u64,
 }
 
-/// What the probe asks of later runs of its command. Only it reads a plan.
+/// What a run showed that bears on the later runs of its command.
 #[derive(Clone, Default)]
-pub struct Plans {
-    /// For a run that replaces this one.
-    pub again: Option<String>,
+pub struct Findings {
+    pub again: Option<Again>,
     /// For a card, to run the steps that were the worst.
-    pub worst: Option<String>,
+    pub worst: Option<Plan>,
     pub used_gpu: bool,
     /// `None` if no convolution ran.
     pub cudnn: Option<Cudnn>,
@@ -130,17 +132,21 @@ pub enum Cudnn {
     CannotPlan,
 }
 
-impl Plans {
-    pub(super) fn of(records: Vec<ProbeRecord>) -> Self {
-        records.into_iter().fold(Self::default(), |all, record| {
-            let (used_gpu, own) = (record.used_gpu(), record.plans);
+impl Findings {
+    pub(super) fn of(records: Vec<ProbeRecord>, followed: &Plan) -> Self {
+        let worst = records.iter().find_map(|record| record.worst.as_ref());
+        let planned = Self {
+            again: followed.past(records.iter().flat_map(|record| &record.obstacles)),
+            worst: worst.map(|worst| followed.reaching(worst)),
+            ..Self::default()
+        };
+        records.into_iter().fold(planned, |all, record| {
+            let (used_gpu, own) = (record.used_gpu(), record.findings);
             // Launchers and helpers may start as they like.
             let why_cold = own.why_cold.filter(|_| used_gpu || own.must_run_cold);
             Self {
                 used_gpu: all.used_gpu || used_gpu,
                 cudnn: all.cudnn.or(own.cudnn),
-                again: all.again.or(own.again),
-                worst: all.worst.or(own.worst),
                 recipe: all.recipe.or(own.recipe.filter(|_| used_gpu)),
                 imported: match used_gpu {
                     true => &all.imported | &own.imported,
@@ -148,6 +154,7 @@ impl Plans {
                 },
                 why_cold: all.why_cold.or(why_cold),
                 must_run_cold: all.must_run_cold || own.must_run_cold,
+                ..all
             }
         })
     }
@@ -174,8 +181,10 @@ pub enum End {
     /// The script failed late in a rehearsal, which has said so.
     GaveUp,
     Oom(RanOut),
-    /// The script raised an error. This names what the probe changed that could have caused it.
-    Raised(Option<String>),
+    /// The script raised an error.
+    Raised {
+        misses_a_file: bool,
+    },
     /// The script ended too soon to say anything, for this reason.
     Incomplete(String),
     Failed(String),
@@ -230,25 +239,25 @@ impl ProbeRecord {
                 }
                 Ok(Event::NoReplay(reason)) => record.no_replay.push(reason),
                 Ok(Event::Warning(warning)) => record.warnings.push(warning),
-                Ok(Event::Unseen(unseen)) => record.unseen.push(unseen),
+                Ok(Event::Skip(skip)) => record.skips.push(skip),
                 Ok(Event::HostGrowth(bytes)) => {
                     record.host_growth_bytes = record.host_growth_bytes.max(bytes)
                 }
                 Ok(Event::HostWeights(weights)) => record.host_weights = weights,
-                Ok(Event::Settled(has_settled)) => record.has_settled = has_settled,
+                Ok(Event::StoppedGrowing(has)) => record.has_stopped_growing = has,
                 Ok(Event::StoppedKernel(stopped)) => record.stopped_kernel = stopped,
                 Ok(Event::Held(bytes)) => record.held_bytes = Some(bytes),
                 Ok(Event::AnyArchitecture(holds)) => record.any_architecture = holds,
-                Ok(Event::Cudnn(cudnn)) => record.plans.cudnn = Some(cudnn),
+                Ok(Event::Cudnn(cudnn)) => record.findings.cudnn = Some(cudnn),
                 Ok(Event::Launcher(launcher)) => record.launcher = Some(launcher),
                 Ok(Event::Rank(rank)) => record.rank = Some(rank),
-                Ok(Event::Again(plan)) => record.plans.again = Some(plan.to_string()),
-                Ok(Event::Worst(plan)) => record.plans.worst = Some(plan.to_string()),
-                Ok(Event::Recipe(recipe)) => record.plans.recipe = Some(recipe),
-                Ok(Event::Imported(module)) => _ = record.plans.imported.insert(module),
-                Ok(Event::Cold(why)) => record.plans.why_cold = Some(why),
+                Ok(Event::Obstacle(report)) => record.obstacles.push(report),
+                Ok(Event::Worst(worst)) => record.worst = Some(worst),
+                Ok(Event::Recipe(recipe)) => record.findings.recipe = Some(recipe),
+                Ok(Event::Imported(module)) => _ = record.findings.imported.insert(module),
+                Ok(Event::Cold(why)) => record.findings.why_cold = Some(why),
                 Ok(Event::TooLate(why)) => {
-                    (record.plans.why_cold, record.plans.must_run_cold) = (Some(why), true)
+                    (record.findings.why_cold, record.findings.must_run_cold) = (Some(why), true)
                 }
                 Ok(Event::Overdraft(ran_out)) => record.overdraft = Some(ran_out),
                 Ok(Event::Progress(progress)) => record.progress = progress,

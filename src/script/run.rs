@@ -13,7 +13,7 @@ use super::inputs::{Guesses, Stamper, Uses, Watch, file_clock};
 use super::launch::{BUDGET, Launch, find_program};
 use super::nursery::{self, Nursery};
 use super::prepared::{AT_THE_END, Layer, Offer, Snapshot};
-use super::probe::{self, Plans};
+use super::probe::{self, Findings};
 use super::requests::{self, Request};
 use super::sandbox::{Isolation, Sandbox};
 use super::scratch::Scratch;
@@ -296,8 +296,9 @@ impl<'a> Run<'a> {
         }
     }
 
-    pub fn plans(&self) -> Plans {
-        Plans::of(probe::records(self.scratch.path()).unwrap_or_default())
+    pub fn findings(&self) -> Findings {
+        let records = probe::records(self.scratch.path()).unwrap_or_default();
+        Findings::of(records, &self.launch.orders.plan)
     }
 
     pub fn doing(&self) -> Option<String> {

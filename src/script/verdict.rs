@@ -6,10 +6,12 @@ use std::process::ExitStatus;
 use signal_hook::consts::SIGKILL;
 
 use super::probe::{End, Place, ProbeRecord};
-use super::{phantom, ranks};
+use super::{completeness, phantom, ranks};
 use crate::diagnose;
 use crate::oom::{self, Kind, Sighting};
-use crate::record::{HostMemory, Measurement, Oom, OomKind, Site, TrialResult, Unseen, Warning};
+use crate::record::{
+    HostMemory, Measurement, Oom, OomKind, Site, Skipped, TrialResult, Unseen, Warning, WarningKind,
+};
 use crate::space::Probe;
 use crate::workload::Limits;
 
@@ -96,8 +98,8 @@ impl Judge<'_> {
     }
 
     fn unseen(&self) -> Vec<Unseen> {
-        let mut unseen = Vec::from_iter((!self.rehearses).then_some(Unseen::NotRehearsed));
-        unseen.extend(self.records.iter().flat_map(|record| record.unseen.clone()));
+        let of_process = |record: &ProbeRecord| completeness::unseen(&record.skips, self.rehearses);
+        let mut unseen = Vec::from_iter(self.records.iter().flat_map(of_process));
         if self.has_failed() && self.ends().all(|end| *end != End::GaveUp) {
             let (place, error) = (String::new(), self.ending.status.to_string());
             unseen.push(Unseen::ScriptFailed { place, error });
@@ -124,8 +126,9 @@ impl Judge<'_> {
 
     /// A wrapper such as `python train.py | tee log` hides the script's exit status.
     fn has_failed(&self) -> bool {
-        let unfinished =
-            |record: &ProbeRecord| matches!(record.end, None | Some(End::Raised(_) | End::GaveUp));
+        let unfinished = |record: &ProbeRecord| {
+            matches!(record.end, None | Some(End::Raised { .. } | End::GaveUp))
+        };
         let is_our_doing = self.records.iter().any(|record| record.stopped_kernel);
         !(self.ending.status.success() || is_our_doing) || self.on_the_gpu().any(unfinished)
     }
@@ -133,7 +136,7 @@ impl Judge<'_> {
     /// Such a failure leaves an answer that is a short trial's, or better.
     fn failed_late_in_a_rehearsal(&self) -> bool {
         let got_far = |record: &ProbeRecord| {
-            record.progress.is_steady && !matches!(record.end, Some(End::Raised(_)))
+            record.progress.is_steady && !matches!(record.end, Some(End::Raised { .. }))
         };
         self.rehearses && self.on_the_gpu().next().is_some() && self.on_the_gpu().all(got_far)
     }
@@ -233,10 +236,7 @@ impl Judge<'_> {
             (Some(code), _) => format!("the command exited with {code}"),
             (None, signal) => format!("signal {} ended the command", signal.unwrap_or(0)),
         };
-        let hint = self.ends().find_map(|end| match end {
-            End::Raised(hint) => hint.as_ref(),
-            _ => None,
-        });
+        let hint = self.records.iter().find_map(hint);
         hint.map_or(how.clone(), |hint| format!("{how} ({hint})"))
     }
 
@@ -266,6 +266,24 @@ impl Judge<'_> {
     }
 }
 
+/// Names what the trial changed that could have made this process raise its error.
+fn hint(record: &ProbeRecord) -> Option<&'static str> {
+    use Skipped::{Epoch, LibraryEpoch, Validation};
+    let Some(End::Raised { misses_a_file }) = record.end else {
+        return None;
+    };
+    let mut skipped = record.skips.iter().map(|recorded| recorded.skip.what);
+    if misses_a_file {
+        Some("trials hold back what a script writes; AUTOTUNE_WRITABLE in [env] exempts a folder")
+    } else if (record.warnings.iter()).any(|it| matches!(it, Warning::WeightsReadAsZeros { .. })) {
+        Some("weights on the host are zeros; AUTOTUNE_HOST_WEIGHTS = \"real\" in [env] stops that")
+    } else if skipped.any(|what| matches!(what, Epoch | LibraryEpoch | Validation)) {
+        Some("trials repeat batches; AUTOTUNE_WHOLE_LOADERS = \"all\" in [env] stops that")
+    } else {
+        None
+    }
+}
+
 /// The exit code as a shell gives it: 128 and the number of a signal that ended the process.
 pub fn shell_code(status: ExitStatus) -> i32 {
     status
@@ -281,6 +299,7 @@ fn merge(records: &[ProbeRecord], budget_bytes: u64) -> Measurement {
         peak_tensor_bytes,
         peak_reserved_bytes,
         phases: diagnose::measurement(&steps, budget_bytes).phases,
+        skips: completeness::account(records.iter().flat_map(|record| &record.skips)),
         oom: records.iter().find_map(ProbeRecord::oom),
         ..Measurement::default()
     };
@@ -290,7 +309,8 @@ fn merge(records: &[ProbeRecord], budget_bytes: u64) -> Measurement {
     for record in records {
         let mut judged = diagnose::measurement(&record.steps, budget_bytes);
         // A store that has filled up and stopped is no leak.
-        (judged.warnings).retain(|notice| !record.has_settled || notice.code != "leak");
+        (judged.warnings)
+            .retain(|notice| !(record.has_stopped_growing && notice.is(WarningKind::Leak)));
         merged.timing = merged.timing.or(judged.timing);
         merged.work = merged.work.take().or_else(|| record.work.clone());
         merged.parameters = merged.parameters.max(record.progress.parameters);

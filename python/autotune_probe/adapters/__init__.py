@@ -11,17 +11,27 @@ import importlib
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ..contain.files.overlay import Overlay
+from ..orders import Orders
 from ..patching import Around, when_imported, wrap
-from ..trial import Trial
+from ..surroundings import Surroundings
+
+if TYPE_CHECKING:
+    from ..steer.hooks import Steering
 
 
-class Adapter:
+class Adapter(NamedTuple):
     """Patches one library, and says in the trial's log what it did."""
 
-    def __init__(self, library: str, trial: Trial) -> None:
-        self.library, self.trial = library, trial
+    #: Those with which the process began. A nursery's fork has another budget and plan.
+    orders: Orders
+    surroundings: Surroundings
+    overlay: Overlay
+    #: It exists once the script has imported PyTorch.
+    steering: Callable[[], Steering]
+    library: str = ""
 
     def wrap(self, module: str, path: str, around: Around) -> None:
         """Sends calls of `path`, such as `Trainer.fit`, through `around`."""
@@ -46,8 +56,10 @@ class Adapter:
         when_imported(module, patch)
 
 
-def install(trial: Trial) -> None:
+def install(adapter: Adapter) -> None:
     for file in sorted(os.listdir(__path__[0])):
         library, extension = os.path.splitext(file)
         if extension == ".py" and library != "__init__":
-            importlib.import_module(f"{__name__}.{library}").adapt(Adapter(library, trial))
+            importlib.import_module(f"{__name__}.{library}").adapt(
+                adapter._replace(library=library)
+            )

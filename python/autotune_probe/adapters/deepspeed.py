@@ -16,17 +16,15 @@ from . import Adapter
 
 
 def adapt(adapter: Adapter) -> None:
-    trial = adapter.trial
-
     def backward(original: Around, engine: Any, loss: Any, *args: Any, **kwargs: Any) -> Any:
         """ZeRO would reduce gradients that a coasting step has not made."""
-        if not trial.course.coaster.has_only_stand_ins():
+        if not adapter.steering().coaster.has_only_stand_ins():
             return original(engine, loss, *args, **kwargs)
         loss.backward()
         return loss
 
     def update(original: Around, engine: Any, *args: Any, **kwargs: Any) -> None:
-        if not trial.course.coaster.skips() or engine.optimizer is engine.basic_optimizer:
+        if not adapter.steering().coaster.skips() or engine.optimizer is engine.basic_optimizer:
             original(engine, *args, **kwargs)
             return
         # The inner optimizer's step is counted, and skipped, like any other.
@@ -39,7 +37,7 @@ def adapt(adapter: Adapter) -> None:
     when_imported("deepspeed", _ignore_its_counts)
     adapter.wrap("deepspeed.runtime.engine", "DeepSpeedEngine.backward", backward)
     adapter.wrap("deepspeed.runtime.engine", "DeepSpeedEngine._take_model_step", update)
-    if not trial.on_phantom:
+    if not adapter.surroundings.on_phantom:
         return
     runner = "deepspeed.launcher.runner"
     adapter.wrap(runner, "parse_args", _on_this_host)
@@ -55,13 +53,13 @@ def _ignore_its_counts(_module: Any) -> None:
     """They change in every call, and would make each step look new."""
     from ..steer import calls
 
-    calls.bookkeepers.add("deepspeed")
+    calls.ignore_counts_of("deepspeed")
 
 
 def _with_flat_weights(original: Around, *args: Any, **kwargs: Any) -> None:
     from ..values import dispatch
 
-    dispatch.tally.has_flat_weights = True
+    dispatch.tally.expect_flat_weights()
     original(*args, **kwargs)
 
 

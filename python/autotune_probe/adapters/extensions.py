@@ -14,13 +14,13 @@ def adapt(adapter: Adapter) -> None:
         usual = original(name, *args, **kwargs)
         is_built = os.path.exists(os.path.join(usual, f"{name}.so"))
         # Only an overlay lets the compiler bring the user's own build up to date.
-        if is_built and adapter.trial.isolation == "namespace":
+        if is_built and adapter.surroundings.isolation == "namespace":
             return usual
-        own = f"{adapter.trial.extensions}/{os.path.abspath(usual)}"
+        own = f"{adapter.surroundings.extensions}/{os.path.abspath(usual)}"
         os.makedirs(own, exist_ok=True)
         return own
 
-    if adapter.trial.extensions:
+    if adapter.surroundings.extensions:
         adapter.wrap("torch.utils.cpp_extension", "_get_build_directory", build_directory)
         adapter.wrap("torch.utils.file_baton", "FileBaton.try_acquire", _acquire)
         adapter.wrap("torch.utils.file_baton", "FileBaton.release", _release)

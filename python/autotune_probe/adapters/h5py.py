@@ -13,7 +13,7 @@ def adapt(adapter: Adapter) -> None:
     def open_file(
         original: Around, file: Any, name: Any, mode: str = "r", *args: Any, **kwargs: Any
     ) -> Any:
-        return original(file, for_mode(adapter.trial.overlay, name, mode), mode, *args, **kwargs)
+        return original(file, for_mode(adapter.overlay, name, mode), mode, *args, **kwargs)
 
-    if adapter.trial.isolation != "namespace":
+    if adapter.surroundings.isolation != "namespace":
         adapter.wrap("h5py", "File.__init__", open_file)

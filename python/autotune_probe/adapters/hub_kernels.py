@@ -10,7 +10,7 @@ from . import Adapter
 
 
 def adapt(adapter: Adapter) -> None:
-    if adapter.trial.on_phantom:
+    if adapter.surroundings.on_phantom:
         adapter.wrap("transformers.integrations.hub_kernels", "get_kernel", _attention)
         adapter.wrap("kernels", "LayerRepository.load", _load_or_fall_back)
         adapter.wrap("kernels", "FuncRepository.load", _load_or_fall_back)

@@ -11,6 +11,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from .. import worker
 from ..contain.effects.requests import is_allowed, report
 from ..patching import Around, wrap
 from . import Adapter
@@ -40,7 +41,7 @@ def adapt(adapter: Adapter) -> None:
             repository = os.path.dirname(os.path.dirname(blob))
             # Without links the blob has become the snapshot's file.
             files = [blob, os.path.abspath(pointer), *_references(repository, pointer)]
-            adapter.trial.worker.keep_download([*filter(os.path.exists, files)])
+            worker.keep_download([*filter(os.path.exists, files)])
         return pointer
 
     adapter.wrap("huggingface_hub.file_download", "_create_symlink", link)

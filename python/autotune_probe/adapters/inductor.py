@@ -14,12 +14,12 @@ _VOLTA = (7, 0)
 
 
 def adapt(adapter: Adapter) -> None:
-    if not adapter.trial.on_phantom:
+    if not adapter.surroundings.on_phantom:
         return
 
     def private_cache(_original: Around) -> str:
         """Timings and plans from here must not reach a real card, whatever the script sets."""
-        folder = adapter.trial.subfolder("inductor")
+        folder = adapter.surroundings.subfolder("inductor")
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
         return folder
 

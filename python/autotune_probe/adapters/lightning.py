@@ -16,15 +16,15 @@ _PACKAGES = ("lightning.pytorch", "pytorch_lightning", "lightning.fabric", "ligh
 
 def adapt(adapter: Adapter) -> None:
     def should_validate(original: Around, loop: Any, *args: Any, **kwargs: Any) -> bool:
-        passes = list(adapter.trial.progress.open_passes)
+        passes = list(adapter.steering().progress.open_passes)
         spent = any(batches.trains() and batches.is_spent() for batches in passes)
         return bool(original(loop, *args, **kwargs) or (spent and loop.trainer.enable_validation))
 
     def run_epoch(original: Around, loop: Any, *args: Any, **kwargs: Any) -> Any:
-        before = adapter.trial.progress.steps_left_out
+        before = adapter.steering().progress.steps_left_out
         result = original(loop, *args, **kwargs)
         steps = loop.automatic_optimization.optim_progress.optimizer.step.total
-        steps.completed += adapter.trial.progress.steps_left_out - before
+        steps.completed += adapter.steering().progress.steps_left_out - before
         return result
 
     _adapt_ranks(adapter)
@@ -40,11 +40,17 @@ def adapt(adapter: Adapter) -> None:
 def _adapt_ranks(adapter: Adapter) -> None:
     def check_cards(original: Around, cards: list[int], *args: Any, **kwargs: Any) -> Any:
         """`Trainer(devices=4)` shows only now, when CUDA has counted its cards."""
-        plan, count = adapter.trial.course.plan, max(cards, default=0) + 1
-        if world.card_count() < count <= world.MOST_CARDS and not plan.cards:
-            events.emit("again", plan.following(cards=count, runs=plan.runs))
+        count = max(cards, default=0) + 1
+        if world.card_count() < count <= world.MOST_CARDS:
+            events.obstacle("cards_missing", count=count)
             events.fail(f"the script needs {count} cards; give its space `gpus = {count}`")
         return original(cards, *args, **kwargs)
+
+    def has_its_own_srun(original: Around) -> bool:
+        """The tasks of the Slurm job in which autotune runs are not the script's ranks."""
+        # They change with each job, so they must not be noted as inputs.
+        step = b".".join(posix.environ.get(it, b"") for it in (b"SLURM_JOB_ID", b"SLURM_STEP_ID"))
+        return step != adapter.orders.slurm_step.encode() and bool(original())
 
     def start_ranks(original: Around, launcher: Any) -> None:
         module: Any = sys.modules[type(launcher).__module__]
@@ -56,17 +62,9 @@ def _adapt_ranks(adapter: Adapter) -> None:
             module.subprocess = subprocess
 
     for package in ("lightning.fabric", "lightning_fabric"):
-        adapter.wrap(f"{package}.plugins.environments.slurm", "_is_srun_used", _has_its_own_srun)
-        if adapter.trial.on_phantom:
+        adapter.wrap(f"{package}.plugins.environments.slurm", "_is_srun_used", has_its_own_srun)
+        if adapter.surroundings.on_phantom:
             adapter.wrap(f"{package}.utilities.device_parser", "_sanitize_gpu_ids", check_cards)
-    for package in _PACKAGES if adapter.trial.on_phantom else ():
+    for package in _PACKAGES if adapter.surroundings.on_phantom else ():
         module = f"{package}.strategies.launchers.subprocess_script"
         adapter.wrap(module, "_SubprocessScriptLauncher._call_children_scripts", start_ranks)
-
-
-def _has_its_own_srun(original: Around) -> bool:
-    """The tasks of the Slurm job in which autotune runs are not the script's ranks."""
-    # They change with each job, so they must not be noted as inputs.
-    variables = posix.environ
-    step = b".".join(variables.get(name, b"") for name in (b"SLURM_JOB_ID", b"SLURM_STEP_ID"))
-    return step != variables.get(b"AUTOTUNE_SLURM_STEP") and bool(original())

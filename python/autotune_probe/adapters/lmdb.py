@@ -12,14 +12,14 @@ from . import Adapter
 
 
 def adapt(adapter: Adapter) -> None:
-    overlay = adapter.trial.overlay
+    overlay = adapter.overlay
 
     def open_database(original: Around, path: Any, *args: Any, **kwargs: Any) -> Any:
         path, is_folder = os.fsdecode(path), kwargs.get("subdir", True)
         data = os.path.join(path, "data.mdb") if is_folder else path
         if is_too_large_to_copy(data):
             kwargs.update(readonly=True, lock=False)
-        if adapter.trial.isolation != "namespace":
+        if adapter.surroundings.isolation != "namespace":
             if kwargs.get("readonly"):
                 kwargs["lock"] = False
             elif is_folder and not os.path.isdir(path):

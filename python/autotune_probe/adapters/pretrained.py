@@ -6,11 +6,10 @@ The checkpoint is never a file, so no cache can come to hold it. Everything else
 
 from __future__ import annotations
 
-import inspect
 from typing import Any
 
 from .. import events
-from ..patching import Around
+from ..patching import Around, arguments
 from . import Adapter
 
 _MODULE = "transformers.modeling_utils"
@@ -19,7 +18,7 @@ _NO_FILE = "\0no-weights.safetensors"
 
 
 def adapt(adapter: Adapter) -> None:
-    if adapter.trial.has_no_weights:
+    if adapter.orders.has_no_weights:
         adapter.replace(_MODULE, "PreTrainedModel", _check_release)
         adapter.wrap(_MODULE, "_get_resolved_checkpoint_files", _find_files)
         adapter.wrap(_MODULE, "load_state_dict", _read_file)
@@ -37,7 +36,7 @@ def _check_release(model_class: Any) -> Any:
 
 
 def _find_files(original: Around, *args: Any, **kwargs: Any) -> Any:
-    given = inspect.signature(original).bind(*args, **kwargs).arguments
+    given = arguments(original, args, kwargs)
     name = given["pretrained_model_name_or_path"]
     if given.get("gguf_file"):
         events.fail("--no-weights cannot load a GGUF file, which holds the model's config too")
@@ -78,17 +77,18 @@ def _blank_checkpoint(model: Any, quantizer: Any) -> dict[str, Any]:
     import torch
 
     from ..tensors import pages
-    from ..values.weights.ledger import Content, is_large, ledger
+    from ..values.blanks import Content
+    from ..values.weights.tracker import is_large, tracker
 
     def blank(like: Any) -> Any:
         is_still_to_quantise = quantizer and not quantizer.pre_quantized and like.dim() > 1
         dtype = model.config.dtype if is_still_to_quantise else like.dtype
         # ZeRO-3 has already split its parameters.
         tensor = torch.empty(getattr(like, "ds_shape", like.shape), dtype=dtype, device="cpu")
-        pages.release(tensor.untyped_storage())
+        pages.zero(tensor.untyped_storage())
         # Like a mapped file, it takes RAM only once the model holds it on the host.
         if is_large(tensor):
-            ledger.mark(tensor, Content.LOST, takes_ram=False)
+            tracker.mark(tensor, Content.LOST, takes_ram=False)
         return tensor
 
     tied = getattr(model, "all_tied_weights_keys", {})

@@ -10,9 +10,9 @@ from . import Adapter
 
 def adapt(adapter: Adapter) -> None:
     adapter.wrap("safetensors.torch", "save_file", _save_with_holes)
-    if adapter.trial.isolation == "namespace":
+    if adapter.surroundings.isolation == "namespace":
         return
-    overlay = adapter.trial.overlay
+    overlay = adapter.overlay
     reading = redirecting(overlay, overlay.for_reading, 0, "filename")
 
     def redirected(native: Any) -> type:

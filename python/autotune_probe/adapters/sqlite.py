@@ -11,7 +11,7 @@ from . import Adapter
 
 
 def adapt(adapter: Adapter) -> None:
-    overlay = adapter.trial.overlay
+    overlay = adapter.overlay
 
     def connect(original: Around, database: Any, *args: Any, **kwargs: Any) -> Any:
         name = os.fsdecode(database)
@@ -22,5 +22,5 @@ def adapt(adapter: Adapter) -> None:
             database = for_mode(overlay, name, "r+")
         return original(database, *args, **kwargs)
 
-    if adapter.trial.isolation != "namespace":
+    if adapter.surroundings.isolation != "namespace":
         adapter.wrap("sqlite3.dbapi2", "connect", connect)

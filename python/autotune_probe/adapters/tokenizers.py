@@ -11,14 +11,14 @@ from . import Adapter
 
 
 def adapt(adapter: Adapter) -> None:
-    overlay = adapter.trial.overlay
+    overlay = adapter.overlay
 
     def save_vocabulary(save: Around, model: Any, folder: Any, *args: Any, **kwargs: Any) -> Any:
         shadow = overlay.for_changing(overlay.name(os.fspath(folder)))
         saved = save(model, shadow, *args, **kwargs)
         return [os.path.join(folder, os.path.basename(path)) for path in saved]
 
-    if adapter.trial.isolation != "namespace":
+    if adapter.surroundings.isolation != "namespace":
         saving = redirecting(overlay, overlay.for_replacing, 1)
         adapter.wrap("tokenizers", "Tokenizer.save", saving)
         adapter.wrap("tokenizers", "models.Model.save", save_vocabulary)

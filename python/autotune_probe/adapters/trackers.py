@@ -10,7 +10,7 @@ from . import Adapter
 
 
 def adapt(adapter: Adapter) -> None:
-    folder = adapter.trial.folder
+    folder = adapter.surroundings.folder
     os.environ.update(
         WANDB_MODE="disabled",
         SWANLAB_MODE="disabled",

@@ -12,12 +12,13 @@ from . import Adapter
 
 
 def adapt(adapter: Adapter) -> None:
-    trial, counted = adapter.trial, 0
+    counted = 0
 
     def end_epoch(original: Around, flow: Any, args: Any, state: Any, *more: Any, **kw: Any) -> Any:
         nonlocal counted
         control = original(flow, args, state, *more, **kw)
-        left_out, counted = trial.progress.steps_left_out - counted, trial.progress.steps_left_out
+        progress, rehearses = adapter.steering().progress, adapter.steering().rehearses
+        left_out, counted = progress.steps_left_out - counted, progress.steps_left_out
         before, state.global_step = (
             state.global_step,
             min(state.global_step + left_out, state.max_steps),
@@ -29,13 +30,13 @@ def adapt(adapter: Adapter) -> None:
                 and interval
                 and state.global_step // interval > before // interval
             )
-            return bool(passed or (strategy == "steps" and not trial.course.rehearses))
+            return bool(passed or (strategy == "steps" and not rehearses))
 
         evaluation = getattr(args, "eval_strategy", None) or getattr(
             args, "evaluation_strategy", "no"
         )
         control.should_evaluate |= is_due(evaluation, getattr(state, "eval_steps", args.eval_steps))
-        if trial.course.rehearses:
+        if rehearses:
             control.should_save |= is_due(
                 args.save_strategy, getattr(state, "save_steps", args.save_steps)
             )
@@ -50,7 +51,7 @@ def adapt(adapter: Adapter) -> None:
 
         # As `generate` does itself, but in time for the call to be taken for inference.
         with torch.no_grad():
-            return trial.hooks.model_call(model, (args, kwargs), call)
+            return adapter.steering().hooks.model_call(model, (args, kwargs), call)
 
     callbacks, generation = "transformers.trainer_callback", "transformers.generation"
     adapter.wrap(callbacks, "DefaultFlowCallback.on_epoch_end", end_epoch)
@@ -59,7 +60,7 @@ def adapt(adapter: Adapter) -> None:
     adapter.wrap(f"{generation}.utils", "GenerationMixin.generate", generate)
     for criteria in ("EosTokenCriteria", "StopStringCriteria", "MaxTimeCriteria"):
         adapter.wrap(f"{generation}.stopping_criteria", f"{criteria}.__call__", _never_done)
-    if trial.on_phantom:
+    if adapter.surroundings.on_phantom:
         adapter.replace("transformers.core_model_loading", "ThreadPoolExecutor", _in_order)
 
 

@@ -10,7 +10,7 @@ from . import Adapter
 
 
 def adapt(adapter: Adapter) -> None:
-    if not adapter.trial.on_phantom:
+    if not adapter.surroundings.on_phantom:
         return
     adapter.replace("triton.backends.nvidia.driver", "CudaUtils", lambda _compiled: _Utilities)
     adapter.wrap("triton.runtime.jit", "JITFunction.run", _launch)

@@ -12,7 +12,7 @@ from . import Adapter
 def adapt(adapter: Adapter) -> None:
     # It stops when its model has not improved for a while.
     adapter.wrap("ultralytics.utils.torch_utils", "EarlyStopping.__call__", lambda *_: False)
-    if adapter.trial.on_phantom:
+    if adapter.surroundings.on_phantom:
         adapter.wrap("ultralytics.utils.checks", "check_amp", _without_comparing)
 
 

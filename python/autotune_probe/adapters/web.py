@@ -7,6 +7,7 @@ import sys
 import threading
 from typing import Any
 
+from .. import worker
 from ..contain.effects.connections import judged
 from ..contain.effects.requests import holds_back, sink
 from ..patching import Around, when_imported, wrap, wrap_if_there
@@ -77,7 +78,7 @@ def adapt(adapter: Adapter) -> None:
         checkpoints = os.path.join(sys.modules["torch.hub"].get_dir(), "checkpoints")
         # Elsewhere its name is the script's choice, and says nothing of what it holds.
         if os.path.dirname(os.path.realpath(dst)) == os.path.realpath(checkpoints):
-            adapter.trial.worker.keep_download([os.path.abspath(dst)])
+            worker.keep_download([os.path.abspath(dst)])
 
     # Nearly every script imports these, so they are not worth lines in its log.
     when_imported("http.client", lambda at: wrap(at.HTTPConnection, "putrequest", put))

@@ -29,7 +29,7 @@ def run(path: str, arguments: list[str]) -> None:
     sys.modules["__main__"], sys.argv[:] = main, [path]
 
     code = cells.read(path)
-    if boot.current.lists_settings:
+    if boot.current.orders.lists_settings:
         source = magics.as_python(cells.parameters_cell(path, code).source, path)
         found = dict(cells.defaults(source)).items()
         settings.tell_and_leave(settings.keyed(name, value, ["-p", name]) for name, value in found)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import datetime
 import importlib
-import inspect
 import os
 from typing import Any
 
@@ -16,7 +15,7 @@ from torch._C import _distributed_c10d as _stores
 from torch.distributed import distributed_c10d as c10d
 
 from .. import events
-from ..patching import Around, when_imported, wrap, wrap_if_there
+from ..patching import Around, arguments, when_imported, wrap, wrap_if_there
 from . import world
 
 _ID_BYTES, _MOST_COMMUNICATORS = 128, 16
@@ -41,14 +40,8 @@ def install() -> None:
     )
 
 
-def _arguments(original: Around, args: Any, kwargs: Any) -> Any:
-    call = inspect.signature(original).bind(*args, **kwargs)
-    call.apply_defaults()
-    return call.arguments
-
-
 def _new_group(original: Around, *args: Any, **kwargs: Any) -> Any:
-    given = _arguments(original, args, kwargs)
+    given = arguments(original, args, kwargs)
     size, backend = given["group_size"], given["backend"]
     if not dist.is_initialized() and 0 < len(world.present()) < size:
         os.environ[world.SIZE] = str(size)
@@ -88,7 +81,7 @@ def _unless_ranks_are_absent(original: Around, *args: Any, **kwargs: Any) -> Non
 
 
 def _barrier(original: Around, *args: Any, **kwargs: Any) -> Any:
-    given = _arguments(original, args, kwargs)
+    given = arguments(original, args, kwargs)
     return original(**{**given, "device_ids": given["device_ids"] or _bound_cards or None})
 
 
@@ -111,7 +104,7 @@ def _between_two_ranks(original: Around, *args: Any, **kwargs: Any) -> Any:
 
 
 def _gather(original: Around, *args: Any, **kwargs: Any) -> Any:
-    given, work = _arguments(original, args, kwargs), original(*args, **kwargs)
+    given, work = arguments(original, args, kwargs), original(*args, **kwargs)
     if given["tensor"].is_cuda:
         for gathered in given["gather_list"] or ():
             gathered.detach().copy_(given["tensor"].detach())
@@ -119,13 +112,13 @@ def _gather(original: Around, *args: Any, **kwargs: Any) -> Any:
 
 
 def _gather_object(original: Around, *args: Any, **kwargs: Any) -> None:
-    given = _arguments(original, args, kwargs)
+    given = arguments(original, args, kwargs)
     gathered = given["object_gather_list"] or [None] * dist.get_world_size(given["group"])
     dist.all_gather_object(gathered, given["obj"], given["group"])
 
 
 def _scatter_objects(original: Around, *args: Any, **kwargs: Any) -> None:
-    given = _arguments(original, args, kwargs)
+    given = arguments(original, args, kwargs)
     shares = [given["scatter_object_input_list"]]
     source = {name: given[name] for name in ("src", "group", "group_src") if name in given}
     dist.broadcast_object_list(shares, **source)

@@ -5,41 +5,41 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import inspect
 import os
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..patching import Around, when_imported, wrap
-from ..trial import Trial
+from ..patching import Around, arguments, when_imported, wrap
 from . import world
 
 LOOPBACK = "127.0.0.1"
 _USUAL_NODE = 8
 
 
-def install(trial: Trial) -> None:
+def install(folder: str, on_phantom: bool) -> None:
     def patch(module: str, name: str, around: Around) -> None:
         when_imported(module, lambda imported: wrap(imported, name, around))
 
-    patch("torch.distributed.launcher.api", "launch_agent", functools.partial(_torchrun, trial))
-    patch("torch.distributed.rendezvous", "_create_c10d_store", functools.partial(_store, trial))
-    if trial.on_phantom:
+    patch(
+        "torch.distributed.launcher.api", "launch_agent", functools.partial(_torchrun, on_phantom)
+    )
+    patch("torch.distributed.rendezvous", "_create_c10d_store", functools.partial(_store, folder))
+    if on_phantom:
         patch("torch.multiprocessing.spawn", "start_processes", _spawn)
         patch("torch.multiprocessing", "start_processes", _spawn)
 
 
 def _torchrun(
-    trial: Trial, original: Around, config: Any, entry: Any, words: Any, **kwargs: Any
+    on_phantom: bool, original: Around, config: Any, entry: Any, words: Any, **kwargs: Any
 ) -> Any:
     """accelerate starts its ranks through this too."""
     per_node, nodes = config.nproc_per_node, config.min_nodes
-    if nodes > 1 and not trial.on_phantom:
+    if nodes > 1 and not on_phantom:
         return original(config, entry, words, **kwargs)
     meeting = {"rdzv_backend": "c10d", "rdzv_endpoint": f"{LOOPBACK}:0", "local_addr": LOOPBACK}
     config = dataclasses.replace(config, min_nodes=1, max_nodes=1, rdzv_configs={}, **meeting)
-    if not trial.on_phantom or per_node * nodes == 1:
+    if not on_phantom or per_node * nodes == 1:
         return original(config, entry, words, **kwargs)
     if per_node > world.MOST_CARDS:
         size = per_node * nodes
@@ -86,9 +86,7 @@ def _place(rank: int, per_node: int, nodes: int) -> dict[str, str]:
 
 
 def _spawn(original: Around, *args: Any, **kwargs: Any) -> Any:
-    call = inspect.signature(original).bind(*args, **kwargs)
-    call.apply_defaults()
-    given = call.arguments
+    given = arguments(original, args, kwargs)
     # A queue or a barrier would wait for the processes that are left out.
     talks = any(type(each).__module__.startswith("multiprocessing") for each in given["args"])
     has_cards = 1 < given["nprocs"] <= world.card_count()
@@ -97,7 +95,7 @@ def _spawn(original: Around, *args: Any, **kwargs: Any) -> Any:
     ranks = world.choose(given["nprocs"])
     given.update(fn=functools.partial(_as_rank, given["fn"], ranks), nprocs=len(ranks))
     try:
-        return original(*call.args, **call.kwargs)
+        return original(**given)
     finally:
         del os.environ[world.PRESENT]
 
@@ -120,23 +118,23 @@ class Subprocesses:
 
 
 def _store(
-    trial: Trial, original: Around, host: str, port: int, rank: int, size: int, *more: Any
+    folder: str, original: Around, host: str, port: int, rank: int, size: int, *more: Any
 ) -> Any:
     """Where ranks meet. Trials that run side by side would all ask for the same port."""
     ranks = world.present()
     if ranks or host in (LOOPBACK, "localhost", "::1"):
         has_agent = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
         if not has_agent or str(port) != os.environ.get("MASTER_PORT"):
-            port = _free_port(trial, port)
+            port = _free_port(folder, port)
         host = LOOPBACK
     return original(host, port, rank, min(len(ranks) or size, size), *more)
 
 
-def _free_port(trial: Trial, asked_for: int) -> int:
+def _free_port(folder: str, asked_for: int) -> int:
     """The same in every process of the trial, since only the first can make the link."""
     import socket
 
-    link = os.path.join(trial.folder, f"port-{asked_for}")
+    link = os.path.join(folder, f"port-{asked_for}")
     with socket.socket() as probe, contextlib.suppress(FileExistsError):
         probe.bind((LOOPBACK, 0))
         os.symlink(str(probe.getsockname()[1]), link)

@@ -8,15 +8,15 @@ from typing import Any
 
 import torch
 
-from .. import events
+from .. import events, host
 from ..patching import Around, wrap
-from ..trial import Trial
 from . import world
 
 
 class Tenancy:
-    def __init__(self, trial: Trial) -> None:
-        self._trial = trial
+    def __init__(self, on_phantom: bool, context_bytes: int) -> None:
+        # On a real card the contexts are measured.
+        self._on_phantom, self._context_bytes = on_phantom, context_bytes * on_phantom
         self._place: dict[str, int] = {}
         self._ids: list[int] = []
         #: A tensor opens a context too, but that shows in the card's peak.
@@ -46,7 +46,7 @@ class Tenancy:
         if uuid is None:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[card:]
             number = int(visible[0]) if visible and visible[0].isdigit() else card
-        elif self._trial.on_phantom:
+        elif self._on_phantom:
             number = uuid.bytes[0] - 1
         else:
             number = zlib.crc32(str(uuid).encode())
@@ -63,12 +63,10 @@ class Tenancy:
 
     def _tell(self) -> None:
         if self._place:
-            # On a real card the contexts are measured.
-            context_bytes = os.environ.get("AUTOTUNE_CONTEXT_BYTES", 0)
             figures = {
                 "cards": self._ids,
                 "contexts": sorted(self._contexts),
-                "context_bytes": int(context_bytes) if self._trial.on_phantom else 0,
-                "mapped_bytes": world.kernels_figure("self/smaps_rollup", "Pss_File"),
+                "context_bytes": self._context_bytes,
+                "mapped_bytes": host.figure("self/smaps_rollup", "Pss_File"),
             }
             events.emit("rank", {**self._place, **figures})

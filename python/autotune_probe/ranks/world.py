@@ -5,10 +5,9 @@ A launcher decides, and tells its ranks through variables that `collectives.c` r
 
 from __future__ import annotations
 
-import contextlib
 import os
 
-from .. import events
+from .. import events, host
 
 PRESENT, SIZE, NODE = "AUTOTUNE_PHANTOM_RANKS", "AUTOTUNE_PHANTOM_WORLD", "AUTOTUNE_NODE"
 #: As `MAX_DEVICES` in `phantom.h`.
@@ -27,10 +26,8 @@ def choose(per_node: int, nodes: int = 1) -> list[int]:
         events.fail(f'AUTOTUNE_RANKS is "{wanted}"; set it to "all", or leave it out')
     ranks = choices[wanted]
     # Each rank imports at least what this process has.
-    own_bytes = kernels_figure("self/status", "RssAnon")
-    if len(ranks) > MOST_CARDS or len(ranks) * own_bytes > kernels_figure(
-        "meminfo", "MemAvailable"
-    ):
+    own_bytes = host.figure("self/status", "RssAnon")
+    if len(ranks) > MOST_CARDS or len(ranks) * own_bytes > host.figure("meminfo", "MemAvailable"):
         events.fail(f"this machine cannot really run {len(ranks)} ranks; let one stand for them")
     os.environ[PRESENT] = ",".join(map(str, ranks))
     figures = {"per_node": per_node, "nodes": nodes, "running": len(ranks)}
@@ -60,11 +57,4 @@ def provide_cards(count: int) -> None:
 
 
 def note_difference(cause: str) -> None:
-    events.unseen("ranks_differ", cause=cause)
-
-
-def kernels_figure(file: str, name: str) -> int:
-    """In bytes. Zero where the kernel does not give it."""
-    with contextlib.suppress(OSError), open(f"/proc/{file}") as lines:
-        return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(f"{name}:"))
-    return 0
+    events.unseen("ranks", "ranks_differ", cause=cause)

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import ctypes
 import multiprocessing
 import os
 from typing import Any
 
 import torch
 
-from .. import events
+from ..cards import Cards
+from ..orders import Orders
 from ..patching import Around, wrap
-from ..trial import Trial
 from .outside import Outside
-from .overdraft import Overdraft
 
 _allocator_stats = torch._C._cuda_memoryStats
 #: A scalar takes a block of 512 bytes.
 _ROUNDING = 508
+#: With these the allocator may ask a third time, or acts on its cap before it is reached.
+ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
 
 def _stats(card: int) -> Any:
@@ -38,28 +40,29 @@ def _may_be_a_rank() -> bool:
 
 
 class Meter:
-    def __init__(self, trial: Trial) -> None:
-        self._trial = trial
+    def __init__(self, orders: Orders, on_phantom: bool) -> None:
+        self._orders, self._on_phantom = orders, on_phantom
         #: For each card: the peaks of tensors and of reserved memory.
         self.cards: dict[int, tuple[int, int]] = {}
         #: The size of the last request that failed.
         self.refused_bytes: int | None = None
         #: False under `backend:cudaMallocAsync`, whose own counters are fewer.
         self.is_native = True
-        self._outside = Outside(trial.cards)
+        self._outside = Outside(Cards(orders.cards))
         #: By how much the last `level` found the peak above all that have been read.
         self.peak_rise = 0
         self._lap = self.start_up_bytes = self.workspace_bytes = 0
         #: The peaks that the script would read if the meter never reset them.
         self._script_peaks: dict[int, dict[str, int]] = {}
-        self.overdraft = Overdraft()
+        #: The size of the request at which a real card would have stopped, or zero.
+        self.overdraft = ctypes.c_size_t()
         self._capped: set[int] = set()
         self._set_fraction = torch._C._cuda_setMemoryFraction
         self._reset_peaks = torch._C._cuda_resetPeakMemoryStats
         wrap(torch._C, "_cuda_setMemoryFraction", self._set_lower_fraction)
         wrap(torch._C, "_cuda_resetPeakMemoryStats", self._read_before_reset)
         wrap(torch._C, "_cuda_memoryStats", self._stats_for_the_script)
-        if not trial.on_phantom:
+        if not on_phantom:
             wrap(torch._C, "_cuda_setDevice", self._cap_chosen_card)
             wrap(torch.nn.Module, "to", self._cap_models_card)
             wrap(torch.nn.Module, "cuda", self._cap_models_card)
@@ -71,9 +74,14 @@ class Meter:
             observe = torch._C._cuda_attach_out_of_memory_observer  # type: ignore[attr-defined]
             observe(self._note_refusal)
         cards = range(torch._C._cuda_getDeviceCount())
-        if self.overdraft.allow(self._trial):
+        has_settings = any(os.environ.get(name) for name in ALLOCATOR_SETTINGS)
+        if self._orders.goes_past_oom and self._on_phantom and not has_settings:
+            # The phantom keeps the budget in the place of PyTorch's cap. It refuses a request once,
+            # so that PyTorch releases its cache as under the cap, and grants it when asked again.
+            os.environ["AUTOTUNE_PHANTOM_SOFT_BYTES"] = str(self._orders.budget_bytes)
+            self.overdraft = ctypes.c_size_t.in_dll(ctypes.CDLL(None), "autotune_overdraft")
             self._capped.update(cards)
-        elif self._trial.on_phantom or len(cards) == 1 or not _may_be_a_rank():
+        elif self._on_phantom or len(cards) == 1 or not _may_be_a_rank():
             for card in cards:
                 self._cap(card)
 
@@ -93,7 +101,7 @@ class Meter:
         self._capped.add(card)
         with torch.cuda.device(card):
             # PyTorch multiplies back and rounds down, hence the half byte.
-            self._set_fraction(min(fraction, (self._trial.budget_bytes + 0.5) / total), card)
+            self._set_fraction(min(fraction, (self._orders.budget_bytes + 0.5) / total), card)
 
     def _set_lower_fraction(self, _original: Around, fraction: float, card: int) -> None:
         self._cap(card, fraction)
@@ -159,15 +167,8 @@ class Meter:
         """Of tensors, as of the last reading."""
         return max((tensors for tensors, _ in self.cards.values()), default=0)
 
-    def is_notable(self, growth: int) -> bool:
-        """Whether it is worth a step. Less will do as the budget nears."""
-        if growth > 0:
-            events.no_replay("steered_by_budget")
-        budget = self._trial.budget_bytes
-        return growth > min(budget // 256, (budget - self.peak()) // 8)
-
     def has_run_out(self) -> bool:
-        if self._trial.has_cudnn_plans:
+        if self._orders.has_cudnn_plans:
             return False  # PyTorch takes the next plan when a workspace does not fit.
         return any(_stats(card)["num_ooms"] for card in _cards())
 

@@ -103,6 +103,14 @@ class Phases:
         self.batch_peak, self._since_batch = self._since_batch, 0
         self.stretch.sources.add(source)
 
+    def pass_ends(self, source: object) -> None:
+        self.stretch.sources.discard(source)
+
+    def begin_validation(self) -> None:
+        """For one that the probe stands in for."""
+        self.cut()
+        self.stretch = Stretch(ran_model=True, inference=True)
+
     def coast(self) -> None:
         """A batch that coasts belongs to no stretch."""
         if not self.stretch.ran_model:

@@ -1,4 +1,4 @@
-"""Counts what the script has done, and decides when a trial has seen enough."""
+"""Counts what the script has done."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from .. import events, frames
 from ..ranks import world
 from ..speed.samples import Samples
 from ..speed.work import work
-from ..trial import Trial
 from .anatomy import Recorder
 from .graphs import Graphs
 from .meter import Meter
@@ -37,12 +36,8 @@ def rank_count() -> int:
 
 
 class Progress:
-    def __init__(self, trial: Trial) -> None:
-        self._trial = trial
-        self.meter = Meter(trial)
-        # Trials that only steer a search are kept quick, and steps on a card are timed.
-        is_described = trial.on_phantom and not trial.goes_past_oom
-        self.anatomy = Recorder(self.meter, traces=trial.on_phantom, describes=is_described)
+    def __init__(self, meter: Meter, anatomy: Recorder, on_phantom: bool) -> None:
+        self.meter, self.anatomy, self._on_phantom = meter, anatomy, on_phantom
         self.phases = Phases(self.meter, self._step_ended)
         #: Where the script was at the model call that last ran.
         self._site: dict[str, object] = {}
@@ -55,7 +50,7 @@ class Progress:
         #: Batches, and steps that took none from a loader.
         self.beats = 0
         self.epochs = 0
-        #: Those that a rehearsal did not count through.
+        #: Steps of the real run that were skipped.
         self.steps_left_out = 0
         self.is_coasting = False
         #: Whether a short trial would have ended by now.
@@ -70,24 +65,44 @@ class Progress:
         self.batches = self._batches_at_step = 0
         self._forwards_at_step = self._backwards_at_step = 0
         #: Whether a loader has given its last batch, which may be a short one.
-        self.has_met_a_last_batch = False
+        self._has_met_a_last_batch = False
+        #: A trainer that counts its batches takes the last, and never asks for another.
+        self._unended_epochs: set[object] = set()
         self._samples, self._most_given = Samples(), 0
         self._most_optimizer_steps = 0
         self._steps_before_validation = 0
         self._clock = 0.0
         self._input_shapes: dict[int, object] = {}
 
-    def batch(self, batches: Any) -> None:
-        """`batches` is the pass that gives it."""
-        self.phases.batch(batches.survey)
+    def loader_made(self, loader: Any) -> None:
+        if not self.phases.has_trained:
+            self.idle_datasets.setdefault(id(loader.dataset), frames.script_line())
+
+    def pass_begins(self, batches: object, source: object) -> None:
+        """`source` stands for the loader, in all its passes."""
+        self.epochs += source in self._unended_epochs
+        self.open_passes[batches] = source
+
+    def batch_asked_for(self, source: object, loader: Any, trains: bool) -> None:
+        self.phases.batch(source)
         self.anatomy.batch()
         self.batches += 1
         self.beats += 1
-        if batches.survey in self.phases.training_sources or not self.phases.has_trained:
-            self._samples.loaded(batches.loader.batch_size)
-        self._reading_trains = batches.trains()
+        if source in self.phases.training_sources or not self.phases.has_trained:
+            self._samples.loaded(loader.batch_size)
+        self._reading_trains = trains
         if self.phases.has_trained:
-            self.idle_datasets.pop(id(batches.loader.dataset), None)
+            self.idle_datasets.pop(id(loader.dataset), None)
+
+    def batch_given(self, source: object, trains: bool, *, is_last: bool) -> None:
+        self._has_met_a_last_batch |= is_last
+        (self._unended_epochs.add if is_last and trains else self._unended_epochs.discard)(source)
+
+    def pass_ends(self, batches: object, trains: bool) -> None:
+        source = self.open_passes.pop(batches)
+        self.phases.pass_ends(source)
+        self._unended_epochs.discard(source)
+        self.epochs += trains
 
     def coast(self) -> None:
         """For a model call that does not run."""
@@ -95,6 +110,9 @@ class Progress:
         self.is_coasting = True
         self.phases.coast()
         self.anatomy.pause()
+
+    def leave_out(self, steps: int) -> None:
+        self.steps_left_out += steps
 
     def real_steps(self) -> int:
         return self.steps + self.steps_left_out
@@ -142,9 +160,10 @@ class Progress:
             if self._input_shapes.setdefault(id(module), shapes) != shapes:
                 events.warn("variable_inputs")
 
-    def backward(self) -> None:
+    def backward(self, *, coasts: bool) -> None:
         self.backwards += 1
-        self.phases.backward()
+        if not coasts:
+            self.phases.backward()
 
     def optimizer_made(self, optimizer: object) -> None:
         """One that replaces another has to take the lead, or no further step would be counted."""
@@ -171,14 +190,14 @@ class Progress:
             self._steps_before_validation = self.steps
         backwards = self.backwards - self._backwards_at_step
         samples, given = self._samples.count(backwards), self._samples.given(backwards)
-        is_short = self.has_met_a_last_batch and 0 < given < self._most_given
+        is_short = self._has_met_a_last_batch and 0 < given < self._most_given
         self._most_given = max(self._most_given, given)
         if is_short:
             work.give_up("its batch is an epoch's short last one")
         work.stepped(self.steps, samples)
         if not self.is_coasting:
             self._record_step(samples, is_short)
-        self.has_been_steady = self.has_been_steady or self.has_seen_enough()
+        self.has_been_steady = self.has_been_steady or self.is_steady()
         self._samples = Samples()
         self._batches_at_step, self._backwards_at_step = self.batches, self.backwards
         self._forwards_at_step = self.forwards
@@ -198,7 +217,7 @@ class Progress:
 
     def _seconds(self) -> float | None:
         """Only the third step is timed: it is warm, and later ones include reading ahead."""
-        if self._trial.on_phantom or not torch.cuda.is_initialized():
+        if self._on_phantom or not torch.cuda.is_initialized():
             return None
         if torch.cuda.is_current_stream_capturing():
             return None  # Waiting would spoil the capture of a CUDA graph.
@@ -220,7 +239,8 @@ class Progress:
         counts = self.optimizers.values()
         return self.steps >= _PATIENCE or all(count >= STEADY_STEPS for count in counts)
 
-    def has_seen_enough(self) -> bool:
+    def is_steady(self) -> bool:
+        """Whether the script has shown its usual steps, before and after any validation."""
         if not self.optimizers_are_steady():
             return False
         if self.phases.validated:

@@ -13,7 +13,7 @@ import torch
 
 from .. import events
 from ..patching import Around, pause_tracing, resume_tracing, wrap_if_there
-from .overdraft import ALLOCATOR_SETTINGS
+from .meter import ALLOCATOR_SETTINGS
 
 #: PyTorch keeps only the latest. Each takes about 500 bytes of host RAM while it is read.
 _MOST_EVENTS = 200_000

@@ -7,14 +7,13 @@ not mind a fallback on a spare dispatch key.
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from ..patching import pause_tracing, resume_tracing
-from ..tensors.numbers import as_tensors
+from ..tensors.operations import as_tensors, is_composite
 from .work import work
 
 #: PyTorch keeps this key for modes in its own tests, and registers nothing for it.
@@ -33,7 +32,7 @@ def install() -> None:
         with contextlib.suppress(RuntimeError):
             _key = torch._C._dispatch_key_parse(_KEY_NAME)
             _library.fallback(_fallback, _KEY_NAME)
-            work.is_possible = True
+            work.make_possible()
 
 
 @contextlib.contextmanager
@@ -50,17 +49,11 @@ def watched(is_watched: bool) -> Iterator[None]:
         torch._C._dispatch_tls_set_dispatch_key_included(_key, before)
 
 
-@functools.cache
-def _is_composite(operation: Any) -> bool:
-    has_kernel, keys = operation.has_kernel_for_dispatch_key, torch._C.DispatchKey
-    return bool(has_kernel(keys.CompositeImplicitAutograd) and not has_kernel(keys.CUDA))
-
-
 def _fallback(operation: Any, /, *args: Any, **kwargs: Any) -> Any:
     tracer = pause_tracing()
     try:
         args = as_tensors(operation, args)
-        if _is_composite(operation):
+        if is_composite(operation):
             # Its parts come back here.
             return operation._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(_key)):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..tensors.operations import Kind, kind_of
+from ..tensors.operations import Kind, kind_of, tensors_in
 
 
 class Cost(NamedTuple):
@@ -23,7 +23,7 @@ class Cost(NamedTuple):
     bytes: float
 
 
-class Call(NamedTuple):
+class Operands(NamedTuple):
     name: str
     #: By the names of the operation's schema.
     arguments: dict[str, Any]
@@ -46,12 +46,8 @@ _ALONG_AN_AXIS = ("softmax", "norm", "sum", "mean", "sort", "scatter", "index")
 _MATMULS = "mm bmm addmm baddbmm addbmm _addmm_activation _scaled_mm _int_mm"
 
 
-def tensors_in(value: Any) -> list[Tensor]:
-    if isinstance(value, Tensor):
-        return [getattr(value, "_local_tensor", value)]
-    if isinstance(value, (list, tuple)):
-        return [tensor for item in value for tensor in tensors_in(item)]
-    return []
+def shards_in(value: Any) -> list[Tensor]:
+    return [getattr(tensor, "_local_tensor", tensor) for tensor in tensors_in(value)]
 
 
 def size_of(tensor: Tensor) -> int:
@@ -84,18 +80,18 @@ def costs_of(operation: Any, args: Any, kwargs: Any, result: Any) -> Sequence[Co
     changed = [
         each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write
     ]
-    written = tensors_in([arguments.get(name) for name in changed] if changed else result)
+    written = shards_in([arguments.get(name) for name in changed] if changed else result)
     name = operation._opname
     is_blind = name in _NOT_READING or name.endswith("_like") or name.startswith("new_")
     unread = ("out", "self") if is_blind else ("out",)
-    read = tensors_in([value for key, value in arguments.items() if key not in unread])
+    read = shards_in([value for key, value in arguments.items() if key not in unread])
     if not any(tensor.is_cuda for tensor in read + written):
         return ()
-    return rule(Call(name, arguments, read, written))
+    return rule(Operands(name, arguments, read, written))
 
 
 @functools.cache
-def _rule_for(operation: Any) -> Callable[[Call], Sequence[Cost]] | None:
+def _rule_for(operation: Any) -> Callable[[Operands], Sequence[Cost]] | None:
     if kind_of(operation) in (Kind.PLAIN, Kind.EMPTY, Kind.SKIPPED):
         return None
     name = operation._opname
@@ -112,65 +108,65 @@ def _rule_for(operation: Any) -> Callable[[Call], Sequence[Cost]] | None:
     if name in ("copy_", "_to_copy"):
         return _copy
     if name.startswith(("_foreach", "_fused", "_amp")):
-        return lambda call: [moving("streaming", call.traffic())]
+        return lambda operands: [moving("streaming", operands.traffic())]
     if name in _GATHERING:
-        return lambda call: [moving("irregular", 2 * sum(map(size_of, call.written)))]
+        return lambda operands: [moving("irregular", 2 * sum(map(size_of, operands.written)))]
     if any(word in name for word in _ALONG_AN_AXIS):
-        return lambda call: [moving("irregular", call.traffic())]
+        return lambda operands: [moving("irregular", operands.traffic())]
     return _pointwise
 
 
-def _pointwise(call: Call) -> Sequence[Cost]:
+def _pointwise(operands: Operands) -> Sequence[Cost]:
     """PyTorch loads whole vectors only where all the tensors are laid out alike."""
-    tensors = [each for each in call.read + call.written if each.dim()]
+    tensors = [each for each in operands.read + operands.written if each.dim()]
     layouts = {tuple(it for it in zip(t.shape, t.stride()) if it[0] > 1) for t in tensors}
-    return [moving("streaming" if len(layouts) <= 1 else "irregular", call.traffic())]
+    return [moving("streaming" if len(layouts) <= 1 else "irregular", operands.traffic())]
 
 
-def _copy(call: Call) -> Sequence[Cost]:
-    if all(tensor.is_cuda for tensor in call.read + call.written):
-        return _pointwise(call)
+def _copy(operands: Operands) -> Sequence[Cost]:
+    if all(tensor.is_cuda for tensor in operands.read + operands.written):
+        return _pointwise(operands)
     # A copy that does not block is taken to overlap with the kernels.
-    is_waited_for = not call.arguments.get("non_blocking")
-    return [moving("transfer", size_of(call.written[0]) * is_waited_for)]
+    is_waited_for = not operands.arguments.get("non_blocking")
+    return [moving("transfer", size_of(operands.written[0]) * is_waited_for)]
 
 
-def _batch_norm(call: Call) -> Sequence[Cost]:
+def _batch_norm(operands: Operands) -> Sequence[Cost]:
     """It reads its input once for the statistics, and again for the result."""
-    again = sum(size_of(tensor) for tensor in call.read if tensor.dim() > 1)
-    return [moving("batch_norm", call.traffic() + again)]
+    again = sum(size_of(tensor) for tensor in operands.read if tensor.dim() > 1)
+    return [moving("batch_norm", operands.traffic() + again)]
 
 
 def _is_aligned(matrix: Tensor) -> bool:
     return max(matrix.stride()[-2:]) * matrix.element_size() % _ALIGNMENT == 0
 
 
-def _matmul(call: Call) -> Sequence[Cost]:
-    matrices = [tensor for tensor in call.read if tensor.dim() > 1]
-    left, right = matrices[:2] if call.name == "_scaled_mm" else matrices[-2:]
+def _matmul(operands: Operands) -> Sequence[Cost]:
+    matrices = [tensor for tensor in operands.read if tensor.dim() > 1]
+    left, right = matrices[:2] if operands.name == "_scaled_mm" else matrices[-2:]
     flops = 2 * left.numel() * right.shape[-1]
-    is_aligned = all(map(_is_aligned, (left, right, call.written[0])))
+    is_aligned = all(map(_is_aligned, (left, right, operands.written[0])))
     precision = precision_of(left, torch.backends.cuda.matmul)
     kind = "matmul" if is_aligned or precision == "fp32" else "unaligned_matmul"
-    return [Cost(kind, precision, 1, flops, call.traffic())]
+    return [Cost(kind, precision, 1, flops, operands.traffic())]
 
 
-def _quantized_matmul(call: Call) -> Sequence[Cost]:
+def _quantized_matmul(operands: Operands) -> Sequence[Cost]:
     """For more than a few rows, bitsandbytes unpacks the weights and then multiplies."""
-    left, result = call.read[0], call.written[0]
+    left, result = operands.read[0], operands.written[0]
     weights = left.shape[-1] * result.shape[-1] * left.element_size()
     flops = 2 * left.numel() * result.shape[-1]
     precision = precision_of(left, torch.backends.cuda.matmul)
     return [
         moving("irregular", weights),
-        Cost("matmul", precision, 1, flops, call.traffic() + weights),
+        Cost("matmul", precision, 1, flops, operands.traffic() + weights),
     ]
 
 
-def _convolution(call: Call) -> Sequence[Cost]:
-    given = call.arguments
+def _convolution(operands: Operands) -> Sequence[Cost]:
+    given = operands.arguments
     image, weight = given["input"], given["weight"]
-    result = given["grad_output"] if "grad_output" in given else call.written[0]
+    result = given["grad_output"] if "grad_output" in given else operands.written[0]
     # Backward has one pass for the input's gradient and one for the weight's.
     passes = sum(given.get("output_mask", [True])[:2])
     flops = 2 * (image if given["transposed"] else result).numel() * math.prod(weight.shape[1:])
@@ -192,15 +188,15 @@ def attention_flops(query: Tensor, keys: float, is_backward: bool) -> float:
     return 2 * query.numel() * keys * (5 if is_backward else 2)
 
 
-def _attention(call: Call) -> Sequence[Cost]:
-    given = call.arguments
-    query, key = (tensors_in(given[name])[0] for name in ("query", "key"))
-    if call.name.startswith("_scaled_dot_product"):
+def _attention(operands: Operands) -> Sequence[Cost]:
+    given = operands.arguments
+    query, key = (shards_in(given[name])[0] for name in ("query", "key"))
+    if operands.name.startswith("_scaled_dot_product"):
         keys = key.shape[-2]
     else:
         # The packed form gives the longest sequence.
         keys = given.get("max_k") or given.get("max_seqlen_k") or key.shape[1]
     is_causal = given.get("is_causal") or given.get("custom_mask_type")
-    flops = attention_flops(query, keys / 2 if is_causal else keys, "backward" in call.name)
-    kind = "efficient_attention" if "efficient" in call.name else "flash_attention"
-    return [Cost(kind, precision_of(query), 1, flops, call.traffic())]
+    flops = attention_flops(query, keys / 2 if is_causal else keys, "backward" in operands.name)
+    kind = "efficient_attention" if "efficient" in operands.name else "flash_attention"
+    return [Cost(kind, precision_of(query), 1, flops, operands.traffic())]

@@ -8,12 +8,12 @@ from typing import Any
 from torch import Tensor
 
 from ..tensors.host_view import on_host
-from .costs import Cost, attention_flops, moving, precision_of, size_of, tensors_in
+from .costs import Cost, attention_flops, moving, precision_of, shards_in, size_of
 
 
 def launch_cost(arguments: Sequence[Any]) -> Cost:
     """It is taken to pass over each tensor once."""
-    return moving("streaming", sum(map(size_of, tensors_in(arguments))))
+    return moving("streaming", sum(map(size_of, shards_in(arguments))))
 
 
 def generated_launch_cost(names: Sequence[str], arguments: Sequence[Any]) -> Cost:

@@ -7,19 +7,12 @@ from typing import Any
 
 import torch
 
-
-def _first_tensor(value: Any) -> torch.Tensor | None:
-    if isinstance(value, torch.Tensor):
-        return value if value.dim() else None
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    if not isinstance(value, (list, tuple)):
-        return None
-    return next((found for found in map(_first_tensor, value) if found is not None), None)
+from ..containers import leaves
 
 
 def _batch_size(model: torch.nn.Module, inputs: Any) -> int:
-    tensor = _first_tensor(inputs)
+    found = leaves(inputs, lambda value: not isinstance(value, (list, tuple, Mapping)))
+    tensor = next((it for _, it in found if isinstance(it, torch.Tensor) and it.dim()), None)
     # While a model is traced its sizes are tensors, and it trains on nothing.
     if tensor is None or torch._C._is_tracing():
         return 0

@@ -27,6 +27,12 @@ class Work:
         self._stretch: list[Cost] = []
         self._recordings: list[list[Cost]] = []
 
+    def make_possible(self) -> None:
+        self.is_possible = True
+
+    def note_a_capture(self) -> None:
+        self.is_graphed = True
+
     def note(self, operation: Any, args: Any, kwargs: Any, result: Any) -> None:
         try:
             self.add(costs_of(operation, args, kwargs, result))

@@ -7,15 +7,17 @@ shape that no other contains, and the batch that leads by each of those measures
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, MutableMapping
 from itertools import zip_longest
 from typing import Any
 
 import torch
 
-_DEEPEST = 6
+from .. import containers, events
+
 #: The values of a larger tensor are not looked at, and it is shared rather than copied.
 _SMALL = 1 << 18
 _MOST_SHAPES, _MOST_ELEMENTS_KEPT = 64, 64 << 20
@@ -25,33 +27,33 @@ Shape = tuple[int, ...]
 Outline = dict[str, Shape]
 
 
-def leaves(value: Any, path: str = "/", depth: int = 0) -> Iterator[tuple[str, Any, Shape]]:
+def _is_array(value: Any) -> bool:
     shape = getattr(value, "shape", None)
-    if isinstance(shape, tuple) and not getattr(value, "is_nested", False):
-        yield path, value, tuple(shape)
-    elif isinstance(value, (str, bytes)):
-        yield path + "$", value, (len(value),)
-    elif depth >= _DEEPEST:
-        return
-    elif isinstance(value, (list, tuple)):
-        # The outermost sequence holds the batch's fields, and inner ones hold its samples.
-        for index, item in enumerate(value):
-            yield from leaves(item, f"{path}/{index if depth == 0 else '*'}", depth + 1)
-    elif isinstance(value, Mapping) or hasattr(value, "__dict__"):
-        for key, item in (value if isinstance(value, Mapping) else vars(value)).items():
-            yield from leaves(item, f"{path}/{key}", depth + 1)
+    return isinstance(shape, tuple) and not getattr(value, "is_nested", False)
+
+
+def arrays(batch: Any) -> Iterator[tuple[str, Any, Shape]]:
+    """Each with its field and its shape. The field of a text ends in `$`."""
+    for path, leaf in containers.leaves(batch, _is_array):
+        if (is_array := _is_array(leaf)) or isinstance(leaf, (str, bytes)):
+            # The outermost sequence holds the batch's fields, and inner ones hold its samples.
+            keys = ("*" if at and type(key) is int else str(key) for at, key in enumerate(path))
+            field = "/" + "/".join(keys)
+            yield (
+                (field, leaf, tuple(leaf.shape)) if is_array else (f"{field}$", leaf, (len(leaf),))
+            )
 
 
 def outline(batch: Any) -> Outline:
     """Text counts only where there are no arrays, since beside them it is file names."""
     fields: dict[str, list[Shape]] = {}
-    for path, _, shape in leaves(batch):
+    for path, _, shape in arrays(batch):
         fields.setdefault(path, []).append(shape)
-    arrays = {path: shapes for path, shapes in fields.items() if not path.endswith("$")}
-    only_labels = all(len(shape) < 2 for shapes in arrays.values() for shape in shapes)
+    shaped = {path: shapes for path, shapes in fields.items() if not path.endswith("$")}
+    only_labels = all(len(shape) < 2 for shapes in shaped.values() for shape in shapes)
     return {
         path: (len(shapes), *map(max, zip_longest(*shapes, fillvalue=1)))
-        for path, shapes in (fields if only_labels else arrays).items()
+        for path, shapes in (fields if only_labels else shaped).items()
     }
 
 
@@ -71,7 +73,7 @@ def measures(batch: Any, of: Outline) -> dict[str, float]:
     found: dict[str, float] = {"elements": elements(of)}
     found["squares"] = sum(math.prod(shape) * max(shape[2:], default=1) for shape in of.values())
     found.update({path: math.prod(shape) for path, shape in of.items()})
-    for path, leaf, shape in leaves(batch):
+    for path, leaf, shape in arrays(batch):
         own = _padding(leaf) if isinstance(leaf, torch.Tensor) else {}
         if len(shape) > 2 and 0 not in shape:
             own.update(wide=shape[-1] / shape[-2], tall=shape[-2] / shape[-1])
@@ -96,19 +98,19 @@ def _padding(tensor: torch.Tensor) -> dict[str, float]:
     return {"masked": -min(filled), "longest": max(filled), "unpadded": max(unpadded)}
 
 
-def detached(batch: Any, depth: int = 0) -> Any:
+def detached(batch: Any) -> Any:
     """A copy that is safe from a script that changes its batch in place."""
-    if type(batch) is torch.Tensor and not batch.is_cuda:
-        return batch.clone() if batch.numel() <= _SMALL else batch.detach()
-    if hasattr(batch, "shape") or depth >= _DEEPEST:
-        return batch
-    if type(batch) in (list, tuple):
-        return type(batch)(detached(item, depth + 1) for item in batch)
-    twin = copy.copy(batch)
-    if isinstance(twin, MutableMapping):
-        for key in list(twin):
-            twin[key] = detached(twin[key], depth + 1)
-    return twin
+
+    def is_leaf(value: Any) -> bool:
+        is_plain = type(value) in (list, tuple) or isinstance(value, MutableMapping)
+        return not is_plain or hasattr(value, "shape")
+
+    def own(leaf: Any) -> Any:
+        if type(leaf) is torch.Tensor and not leaf.is_cuda:
+            return leaf.clone() if leaf.numel() <= _SMALL else leaf.detach()
+        return leaf if hasattr(leaf, "shape") else copy.copy(leaf)
+
+    return containers.mapped(batch, is_leaf, own)
 
 
 class Kept:
@@ -120,8 +122,8 @@ class Kept:
         #: What its step was measured to need.
         self.peak = 0
 
-    def own(self) -> None:
-        self.batch = detached(self.batch)
+    def needed(self, peak: int) -> None:
+        self.peak = max(self.peak, peak)
 
 
 class Survey:
@@ -131,7 +133,7 @@ class Survey:
         self.restart()
 
     def restart(self) -> None:
-        self.count = self.elements = 0
+        self.count = self.elements = self.shapes_dropped = 0
         self.varies = self.values_vary = self.is_complete = False
         #: Whether the batches of the ranks that do not run could be read too.
         self.has_all_shards = False
@@ -145,7 +147,7 @@ class Survey:
         self._shapes: list[Kept] = []
 
     def add(self, batch: Any) -> Kept:
-        new = Kept(batch, outline(batch), self.count)
+        new = Kept(detached(batch), outline(batch), self.count)
         found = measures(batch, new.outline)
         self.count += 1
         self.elements += new.elements
@@ -164,7 +166,6 @@ class Survey:
         mean = self.elements / self.count
         self.typical = min(self.typical or new, new, key=lambda kept: abs(kept.elements - mean))
         self.last = new
-        new.own()
         return new
 
     def _add_shape(self, new: Kept) -> None:
@@ -176,6 +177,23 @@ class Survey:
         held = sum(kept.elements for kept in self._shapes[1:])
         if len(self._shapes) > _MOST_SHAPES or held > _MOST_ELEMENTS_KEPT:
             self._shapes.pop()
+            self.shapes_dropped += 1
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """For batches that may be the worst, but are not among the loader's own."""
+        before = self.count, self.elements, self.last
+        yield
+        self.count, self.elements, self.last = before
+
+    def end_with(self, last: Kept) -> None:
+        self.last = last
+
+    def complete(self, has_all_shards: bool = False) -> None:
+        self.is_complete, self.has_all_shards = True, has_all_shards
+        if self.varies:
+            times = self.leaders()[0].elements * self.count / max(self.elements, 1)
+            events.warn("variable_shapes", seen=self.count, times_the_mean=times)
 
     def leaders(self) -> list[Kept]:
         """The batch with the most elements comes first."""
@@ -194,7 +212,3 @@ class Survey:
         """Of those that have run. Two, because a change to the model may change their order."""
         by_peak = sorted(self.candidates(), key=lambda kept: -kept.peak)
         return list(dict.fromkeys(by_peak[:2] + self.leaders()[:1])) if self.varies else by_peak[:1]
-
-    def growth(self) -> float:
-        """The largest batch against the mean."""
-        return self.leaders()[0].elements * self.count / max(self.elements, 1)

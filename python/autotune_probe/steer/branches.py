@@ -10,7 +10,7 @@ import ast
 import collections
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -50,29 +50,27 @@ class Branch:
 
 
 class Branches:
-    def __init__(
-        self,
-        now: Callable[[], Moment],
-        reached: Callable[[], None],
-        forced: Callable[[], None] | None,
-    ) -> None:
-        self._now, self._reached, self._forced = now, reached, forced
+    def __init__(self, now: Callable[[], Moment], reached: Callable[[], None]) -> None:
+        self._now, self._reached = now, reached
+        #: The step at which a branch last ran for the first time.
+        self.reached_at = 0
+        self._forced: Callable[[], None] | None = None
         self._tracers: dict[str, Tracer | None] = {}
         #: Those whose test has run.
         self._passed: dict[Branch, None] = {}
         #: The last part of each name that is set where a loss decides.
         self._scores: set[str] = set()
 
-    def start(self) -> None:
+    def start(self, forced: Callable[[], None] | None) -> None:
+        """`forced` hears when the script is sent into a branch. Without it, it never is."""
+        self._forced = forced
         for frame in frames.script_frames():
             frame.f_trace = self._on_call(frame, "call", None)
         sys.settrace(self._on_call)
 
     def stop(self) -> None:
-        sys.settrace(None)
-
-    def stop_forcing(self) -> None:
-        self._forced = None
+        if self._tracers:
+            sys.settrace(None)
 
     def after_the_loop(self, then: Callable[[str], None]) -> None:
         """Calls `then` before the script runs a line that follows its outermost loop."""
@@ -127,12 +125,13 @@ class Branches:
 
     def _reach(self, branch: Branch) -> None:
         branch.is_reached = branch.was_reached = True
+        self.reached_at = self._now().steps
         self._reached()
         names = {text.rpartition(".")[2] for text in branch.mentions}
         is_by_value = branch.condition.outlook().wait is Wait.VALUES or names & self._scores
         is_by_chance = any(leaf.is_by_chance for leaf in branch.condition.leaves)
         if branch.arm.breaks and is_by_value and not is_by_chance:
-            events.unseen("stopped_early", place=branch.place)
+            events.unseen("rest", "stopped_early", branch.place)
 
     def _pass(self, branch: Branch, frame: FrameType) -> bool:
         """Called as the test is about to run. Says whether the script was sent past it."""
@@ -191,14 +190,16 @@ class Branches:
         outlooks = (branch.condition.outlook() for branch in waiting)
         return min((0 if each.lags else each.batches for each in outlooks), default=math.inf)
 
-    def unreached(self, *, at_the_end: bool) -> Iterator[str]:
-        """The places that the real run could reach, and this one did not."""
+    def record_the_unreached(self, *, at_the_end: bool) -> None:
         for branch in self._passed:
-            arm, outlook = branch.arm, branch.condition.outlook()
-            is_ahead = outlook.wait in (Wait.STEPS, Wait.EPOCHS) and (
-                outlook.lags or not at_the_end
-            )
-            is_unknown = outlook.wait is Wait.VALUES and not arm.leaves
-            matters = not branch.was_reached and not arm.only_reports
-            if matters and (is_ahead or is_unknown or branch.was_cut_off):
-                yield branch.place
+            if branch.was_reached or branch.arm.only_reports:
+                continue
+            wait, _, lags = branch.condition.outlook()
+            is_counting = wait in (Wait.STEPS, Wait.EPOCHS)
+            is_ahead = is_counting and (lags or not at_the_end)
+            if is_ahead or branch.was_cut_off or (wait is Wait.VALUES and not branch.arm.leaves):
+                events.unseen("branch", "not_reached", branch.place)
+            elif branch.condition.is_unknown() or not (is_counting or wait is Wait.NEVER):
+                events.skip("branch", "unknown", branch.place)
+            else:
+                events.skip("branch", "extrapolated" if is_counting else "constant", branch.place)

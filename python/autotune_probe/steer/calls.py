@@ -5,17 +5,17 @@ from __future__ import annotations
 import operator
 import sys
 import weakref
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.modules import module as modules
 
+from ..containers import is_code, leaves, parts
 from ..patching import Around, wrap
 from ..tensors.host_view import on_host
 
-_DEEPEST = 6
 _LARGEST_MASK = 1 << 20
 #: Longer text is data, such as a prompt or a file name.
 _LONGEST_SETTING = 16
@@ -23,8 +23,17 @@ _SETTINGS = (bool, int, float, str, tuple, type(None))
 #: The first is followed apart. DDP sets the second in each call, which a coasting one would not.
 _NO_SETTINGS = ("training", "require_forward_param_sync")
 _training, _trainable = operator.attrgetter("training"), operator.attrgetter("requires_grad")
-#: Packages that keep their own counts in a model's attributes. Their adapters add them.
-bookkeepers: set[str] = set()
+_bookkeepers: set[str] = set()
+
+
+def ignore_counts_of(package: str) -> None:
+    """For one that keeps its own in a model's attributes."""
+    _bookkeepers.add(package)
+
+
+def _is_described_whole(value: Any) -> bool:
+    """An empty cache is not the same as none."""
+    return isinstance(value, Tensor) or is_code(value) or not parts(value)
 
 
 class Call:
@@ -33,7 +42,8 @@ class Call:
         self.tensors: list[Tensor] = []
         #: Kept apart, because most are counters that change nothing.
         self.numbers: list[float] = []
-        self.inputs = self._describe(inputs, 0)
+        found = leaves(inputs, _is_described_whole)
+        self.inputs = tuple((path, self._describe(leaf, len(path))) for path, leaf in found)
 
     def _describe(self, value: Any, depth: int) -> Hashable:
         if isinstance(value, Tensor):
@@ -46,12 +56,6 @@ class Call:
             self.numbers.append(value)
         elif isinstance(value, str):
             return value if depth <= 2 and len(value) <= _LONGEST_SETTING else len(value) // 16
-        elif depth < _DEEPEST and not callable(value):
-            if isinstance(value, (list, tuple)):
-                return tuple(self._describe(item, depth + 1) for item in value)
-            fields = value if isinstance(value, Mapping) else getattr(value, "__dict__", None)
-            if fields:
-                return tuple((key, self._describe(item, depth + 1)) for key, item in fields.items())
         return type(value).__name__, str(getattr(value, "shape", ""))
 
     def _hides(self, tensor: Tensor) -> bool:
@@ -79,7 +83,7 @@ class ModelStates:
         old = module.__dict__.get(name, value)
         if name not in _NO_SETTINGS and old is not value and isinstance(value, _SETTINGS):
             caller = sys._getframe(2).f_globals.get("__name__", "")
-            if caller.partition(".")[0] in bookkeepers:
+            if caller.partition(".")[0] in _bookkeepers:
                 return original(module, name, value)
             change = hash((id(module), name, _text(old))) ^ hash((id(module), name, _text(value)))
             if type(value) in (int, float):

@@ -10,31 +10,30 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any
 
 import torch
 
-from ..plan import Plan
+from .. import events
 from ..record.phases import VALIDATION
-from ..record.progress import rank_count
+from ..record.progress import Progress, rank_count
 from ..speed.costs import Cost
 from ..speed.work import work
-from ..trial import Trial
 from ..values import dispatch
 from .calls import Call, ModelStates
+from .growth import NEGLIGIBLE_BYTES, Margin
 from .stand_ins import StandIn, Unsupported
 
 #: The second step is the first with the optimizer's state, and the third is timed.
 _FIRST_FULL_STEPS = 4
 #: A number that has had this many values at one cost is taken to have no effect on it.
 _IDLE_NUMBERS = 8
-_NEGLIGIBLE_BYTES = 1 << 20
 #: A step that keeps more than the script's own lines explain is tried coasting this often.
 _GROWING_STEPS = 16
 
 
-class Kind:
+class CallKind:
     """Calls of one model, in one state, on inputs of one shape."""
 
     def __init__(self) -> None:
@@ -66,7 +65,7 @@ class Kind:
     def run_again(self, call: Callable[[], Any]) -> Any:
         """A call that reads no values allocates the same without them, in a fifth of the time."""
         assert self.stand_in
-        dispatch.tally.operations += self._operations // 4
+        dispatch.tally.add_operations(self._operations // 4)
         with dispatch.suspended(keeps_tracing=True):
             output = call()
             if not self.stand_in.fill(output):
@@ -91,23 +90,32 @@ class Step:
         self.coasted = self.ran_in_full = self.is_doubtful = False
 
     def is_within(self, other: Step) -> bool:
-        return self.bytes_beside <= other.bytes_beside + _NEGLIGIBLE_BYTES and all(
+        return self.bytes_beside <= other.bytes_beside + NEGLIGIBLE_BYTES and all(
             count <= other.parts[part] for part, count in self.parts.items()
         )
 
 
 class Coaster:
-    def __init__(self, trial: Trial, plan: Plan) -> None:
-        self.is_on = False
-        self.calls = 0
+    def __init__(
+        self,
+        progress: Progress,
+        margin: Margin,
+        *,
+        full_steps: Collection[int] | None,
+        is_on: bool,
+        on_phantom: bool,
+    ) -> None:
+        """`full_steps` are those that must not coast, and `None` if none may."""
+        self.is_on = is_on
+        self._calls = self._coasted_calls = 0
         #: The number of calls before the latest one that needed more than any other.
         self.last_record = 0
         #: Steps that were new but did not run in full, by their numbers.
-        self.unmeasured: dict[int, Step] = {}
+        self._unmeasured: dict[int, Step] = {}
         self.states = ModelStates()
-        self._trial, self._progress, self._meter = trial, trial.progress, trial.progress.meter
-        self._full_steps = frozenset(plan.full_steps)
-        self._kinds: dict[Hashable, Kind] = collections.defaultdict(Kind)
+        self._progress, self._meter, self._margin = progress, progress.meter, margin
+        self._full_steps, self._on_phantom = full_steps, on_phantom
+        self._kinds: dict[Hashable, CallKind] = collections.defaultdict(CallKind)
         self._greatest_cost: dict[Hashable, int] = {}
         self._measured: dict[Hashable, list[Step]] = collections.defaultdict(list)
         self._step, self._previous = Step(), Step()
@@ -145,22 +153,24 @@ class Coaster:
             self._bytes_seen = dispatch.tally.bytes
 
     def call(self, model: torch.nn.Module, inputs: object, run: Callable[[], Any]) -> Any:
-        self.calls += 1
+        self._calls += 1
         if not self.is_on:
             return run()
         with self._apart():
             with dispatch.suspended():
-                call, state = Call(inputs, self._trial.on_phantom), self.states.of(model)
+                call, state = Call(inputs, self._on_phantom), self.states.of(model)
                 kind = self._kinds[state, call.inputs]
                 numbers = (*call.numbers, self.states.numbers)
                 kind.calls += 1
                 level = self._meter.level()
                 # Gradients that the script has freed are still here, and may have raised the peak.
-                if self._zeroings and self._meter.peak_rise > _NEGLIGIBLE_BYTES:
+                if self._zeroings and self._meter.peak_rise > NEGLIGIBLE_BYTES:
                     self._step.is_doubtful = True
                 is_known = kind.stand_in is not None and kind.knows(numbers)
-                coasts = dispatch.tally.is_thrifty = is_known and self._may_coast(kind, level)
+                coasts = is_known and self._may_coast(kind, level)
+                dispatch.tally.be_thrifty(coasts)
                 if kind.stand_in and coasts:
+                    self._coasted_calls += 1
                     self._progress.coast()
                     self._add_to_step(kind, coasted=True)
                     return kind.stand_in.make(call.tensors)
@@ -168,11 +178,11 @@ class Coaster:
             kind.numbers.add(numbers)
             cost = max(kind.costs)
             if cost > self._greatest_cost.setdefault(state, cost):
-                self._greatest_cost[state], self.last_record = cost, self.calls
+                self._greatest_cost[state], self.last_record = cost, self._calls
             self._add_to_step(kind, coasted=False)
             return output
 
-    def _may_coast(self, kind: Kind, level: int) -> bool:
+    def _may_coast(self, kind: CallKind, level: int) -> bool:
         assert kind.stand_in
         # Only a call that runs shows whether its work belongs to the step that is being tallied.
         if work.is_on and self._progress.phases.current() != VALIDATION:
@@ -180,26 +190,26 @@ class Coaster:
         # Ever more rarely, in case something that the description lacks has changed.
         is_recheck = kind.calls > 16 and not kind.calls & (kind.calls - 1)
         # Ranks wait for each other inside their calls.
-        if is_recheck or rank_count() > 1 or self._meter.is_notable(level - kind.level):
+        if is_recheck or rank_count() > 1:
             return False
-        return not kind.stand_in.builds_graph or (self._has_gradients and not self._must_run())
+        may = not kind.stand_in.builds_graph or (self._has_gradients and not self._must_run())
+        return may and not self._margin.is_passed_by(level - kind.level)
 
     def _must_run(self) -> bool:
-        # A short trial coasts only through validation.
-        is_listed = self._progress.steps in self._full_steps or not self._trial.rehearsal_seconds
+        is_listed = self._full_steps is None or self._progress.steps in self._full_steps
         return self._step.ran_in_full or self._full_steps_due > 0 or is_listed
 
     def _measure(
         self,
-        kind: Kind,
+        kind: CallKind,
         call: Call,
         inputs: object,
         run: Callable[[], Any],
         level: int,
         is_known: bool,
     ) -> Any:
-        self.settle()
-        states, meter, on_phantom = self.states, self._meter, self._trial.on_phantom
+        self.free_gradients()
+        states, meter, on_phantom = self.states, self._meter, self._on_phantom
         level_before, live = meter.level(), sum(meter.live())
         effects = states.numbers, self._progress.backwards, call.inputs
         is_quick = is_known and on_phantom and not kind.reads_values
@@ -215,7 +225,7 @@ class Coaster:
                 kind.stand_in = None
         return output
 
-    def _add_to_step(self, kind: Kind, coasted: bool) -> None:
+    def _add_to_step(self, kind: CallKind, coasted: bool) -> None:
         step = self._step
         if kind.stand_in.builds_graph if kind.stand_in else torch.is_grad_enabled():
             step.parts[kind] += 1
@@ -236,7 +246,7 @@ class Coaster:
                 self._zeroings.clear()
                 coasting()
             else:
-                self.settle()
+                self.free_gradients()
                 in_full()
                 self._has_gradients = True
             self._graphs.clear()
@@ -265,27 +275,29 @@ class Coaster:
     def zero_gradients(self, owner: object, zero: Callable[[], None]) -> None:
         self._zeroings[id(owner)] = zero
         if not self.is_on or self._must_run():
-            self.settle()
+            self.free_gradients()
 
-    def settle(self) -> None:
-        """Frees the gradients that the script has asked to be freed."""
+    def free_gradients(self) -> None:
+        """Those that the script has asked to be freed."""
         while self._zeroings:
             self._has_gradients = False
             self._zeroings.popitem()[1]()
 
     def stepped(self) -> None:
+        level = self._meter.level()
+        self.rise, self.level = level - self.level, level
         if not self.is_on:
             return
         step = self._previous = self._step
         self._step = Step()
         self._graphs.clear()
-        dispatch.tally.is_thrifty = self._progress.steps > _FIRST_FULL_STEPS
+        dispatch.tally.be_thrifty(self._progress.steps > _FIRST_FULL_STEPS)
         self._full_steps_due = max(self._full_steps_due - 1, 0)
         if not step.coasted and not self._is_measured(step):
             for part in step.parts:
                 self._measured[part].append(step)
         if step.is_doubtful or (step.coasted and not self._is_measured(step)):
-            self.unmeasured[self._progress.steps - 1] = step
+            self._unmeasured[self._progress.steps - 1] = step
             self.run_in_full(2)
         self._watch_for_hidden_growth(step)
 
@@ -293,7 +305,7 @@ class Coaster:
         alike = min((self._measured[part] for part in step.parts), key=len, default=[step])
         return any(map(step.is_within, alike))
 
-    def has_settled(self) -> bool:
+    def has_stopped_growing(self) -> bool:
         """Whether memory has stopped growing, as when a store has filled up since the last step."""
         has_turned_over = dispatch.tally.bytes - self._bytes_seen > self.rise
         return self.rise <= 0 or (
@@ -302,9 +314,7 @@ class Coaster:
 
     def _watch_for_hidden_growth(self, step: Step) -> None:
         """What a model keeps inside itself grows only in steps that run in full."""
-        level = self._meter.level()
-        rise = self.rise = level - self.level
-        self.level = level
+        rise = self.rise
         if not step.ran_in_full:
             self._visible_rise = max(rise, 0)
             if self._growing_steps and self._full_rise > self._visible_rise:
@@ -315,15 +325,18 @@ class Coaster:
         if self._growing_steps % _GROWING_STEPS:
             self.run_in_full(1)
 
-    def first_unmeasured(self) -> int | None:
-        """Leaves out steps that are only doubtful, since those can only overstate the peak."""
-        new = (number for number, step in self.unmeasured.items() if not self._is_measured(step))
-        return next(new, None)
+    def record_the_skipped(self) -> None:
+        if self._coasted_calls:
+            events.skip("call", "repeated", count=self._coasted_calls)
+        # Those that are only doubtful can only overstate the peak.
+        new = [number for number, step in self._unmeasured.items() if not self._is_measured(step)]
+        if new:
+            events.unseen("call", "step_not_measured", step=new[0] + 1)
 
     def steps_to_measure(self) -> list[int]:
         """The first of each kind of new step that no later step has measured."""
         chosen: dict[int, Step] = {}
-        for number, step in self.unmeasured.items():
+        for number, step in self._unmeasured.items():
             is_covered = self._is_measured(step) or any(map(step.is_within, chosen.values()))
             if step.is_doubtful or not is_covered:
                 chosen[number] = step

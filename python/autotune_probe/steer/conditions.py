@@ -62,7 +62,9 @@ class Wait(enum.IntEnum):
     VALUES = 1
     STEPS = 2
     EPOCHS = 3
-    FOREVER = 4
+    #: Its test cannot be read, or moves in a way that says nothing.
+    UNKNOWN = 4
+    NEVER = 5
 
 
 class Outlook(NamedTuple):
@@ -97,7 +99,7 @@ class _Reading:
         self._scopes = (names, globals_, vars(builtins))
         self.numbers: dict[str, Any] = {}
         self.period = 0
-        self.is_opaque = self.is_by_chance = False
+        self.is_opaque = self.is_by_chance = self.is_hidden = False
 
     def value(self, node: ast.expr) -> Any:
         value = self._any(node)
@@ -148,6 +150,7 @@ class _Reading:
             return result
         self.is_opaque = True
         if name not in _OF_FORM:
+            self.is_hidden = True
             for part in (*node.args, getattr(node.func, "value", ast.Constant(0))):
                 self.value(part)
         return _Opaque
@@ -184,18 +187,19 @@ class _Leaf:
         self._distance: float | None = None
         #: How fast its sides close, for each batch, and how fast its counter moves.
         self._closing = self._speed = 0.0
-        self._closes_by_epoch = self._lags = False
+        self._closes_by_epoch = self._lags = self._is_hidden = False
 
     def sample(self, names: Mapping[str, Any], globals_: Mapping[str, Any], now: Moment) -> None:
         reading = _Reading(names, globals_)
         try:
             truth, distance = reading.comparison(self.node)
+            self._is_hidden = reading.is_hidden
         except _ByValue:
             self.is_by_value, self.is_by_chance = True, reading.is_by_chance
             return
         except Exception:
             # It is guarded by another part of its test, or is beyond this reading.
-            truth, distance = None, None
+            truth, distance, self._is_hidden = None, None, True
         self.is_met = None if truth is None else truth == self._wanted
         self.is_by_value |= any(self._is_computed(*item) for item in reading.numbers.items())
         self._period = reading.period or _ASSUMED_PERIOD * reading.is_opaque
@@ -235,15 +239,18 @@ class _Leaf:
     def outlook(self) -> Outlook:
         if self.is_by_value:
             return Outlook(Wait.VALUES)
+        given_up = Wait.UNKNOWN if self._is_hidden else Wait.NEVER
         if self._period and self._speed > 0 and self._first:
             waited = (self._last.batches - self._first.batches) * self._speed
-            return Outlook(Wait.STEPS if waited <= 2 * self._period else Wait.FOREVER)
+            return Outlook(Wait.STEPS if waited <= 2 * self._period else given_up)
         if self.is_met:
             return Outlook(Wait.NOTHING)
         if self._closing > 0 and self._distance is not None:
             return Outlook(Wait.STEPS, math.ceil(self._distance / self._closing) + 1, self._lags)
-        is_nearing = self._closes_by_epoch or (self._period and self._lags)
-        return Outlook(Wait.EPOCHS, 0, self._lags) if is_nearing else Outlook(Wait.FOREVER)
+        if self._closes_by_epoch or (self._period and self._lags):
+            return Outlook(Wait.EPOCHS, 0, self._lags)
+        # Its counter moves and its sides do not, as in `step // 1000 == 3`.
+        return Outlook(Wait.UNKNOWN if self._speed and not self._closing else given_up)
 
 
 class Condition:
@@ -282,3 +289,9 @@ class Condition:
         if not self._parts:
             return self.leaves[0].outlook()
         return (max if self._needs_all else min)(part.outlook() for part in self._parts)
+
+    def is_unknown(self) -> bool:
+        """Also where another part of an `or` is nearer, and so gives the outlook."""
+        if self._parts and not self._needs_all:
+            return any(part.is_unknown() for part in self._parts)
+        return self.outlook().wait is Wait.UNKNOWN

@@ -1,4 +1,4 @@
-"""Moves the script's own step counters on by the batches that an epoch left out.
+"""Moves the script's own step counters on by the batches that a loop has skipped.
 
 Each epoch then ends with the count that the real run would have, so that a schedule by step moves
 as it would, and a loop that ends at some step ends in the same epoch.
@@ -75,8 +75,8 @@ class Counters:
         has_two = len(self._snapshots) == 2 and batches > self._snapshots[1][0]
         return has_two or self._rates is not None
 
-    def leap(self, batches: int, left_out: int) -> bool:
-        """Says whether there was any to move."""
+    def find(self, batches: int) -> bool:
+        """Says whether the loop has any."""
         if self._rates is None and self.is_ready(batches):
             (first_at, first), (second_at, second) = self._snapshots
             self._rates = {}
@@ -86,7 +86,11 @@ class Counters:
                     if now == second[key] + rate * (batches - second_at):
                         self._rates[key] = rate
         self._snapshots = []
-        rates = self._rates
+        return bool(self._rates)
+
+    def leap(self, batches: int, left_out: int) -> bool:
+        """Says whether there was any to move."""
+        rates = self._rates if self.find(batches) else None
         if rates:
             _change_integers(lambda key, value: value + int(rates.get(key, 0) * left_out))
         return bool(rates)

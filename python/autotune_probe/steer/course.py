@@ -1,141 +1,188 @@
-"""Decides how much of a script a short trial runs. A rehearsal overrules most of it."""
+"""The course of a trial: it follows the script while its allowance lasts, and says what it left."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import FrameType
-from typing import TYPE_CHECKING, Any
 
-from .. import events
-from ..plan import COASTING, FILLING, SHORT_EPOCHS, SHORT_VALIDATION, Plan
+from .. import events, frames, host
+from ..orders import Orders
 from ..record.phases import TRAIN_AGAIN
-from ..trial import Trial
-from . import early_validation
-from .batches import Kept, Survey
+from ..record.progress import STEADY_STEPS, Progress, rank_count
+from ..surroundings import Surroundings
+from ..values.blanks import register
+from . import early_validation, saves
+from .allowance import Allowance
+from .branches import Branches
 from .coasting import Coaster
-from .growth import ballast
+from .growth import NOTABLE_BYTES, Margin
+from .loops import Loops
+from .ranges import Ranges
+from .shortcuts import COASTING, FORCING, SHORT_VALIDATION, Shortcuts
 
-if TYPE_CHECKING:
-    from .passes import Pass
-
-#: Reading ahead stops at whichever comes first. Shapes that vary earn more elements.
-_FEWEST_READ, _MOST_READ = 8, 1000
-_ELEMENTS_READ, _ELEMENTS_READ_IF_VARYING = 100_000_000, 1_000_000_000
-#: Boxes and images peak in different batches, so more than one may be the worst.
-_MOST_WORST_BATCHES = 4
-MOST_RUNS = 4
+#: Each epoch starts with a full step until this share is spent, and then ever fewer do.
+_FOR_CHECKING_EPOCHS = 0.1
+_CALLS_BETWEEN_CHECKS = 64
 
 
-class ShortTrial:
-    rehearses = False
+class Course:
+    def __init__(
+        self,
+        orders: Orders,
+        surroundings: Surroundings,
+        progress: Progress,
+        allowance: Allowance,
+        stop: Callable[[], None],
+    ) -> None:
+        """`stop` ends the trial, and does not return."""
+        self._orders, self._surroundings, self._progress = orders, surroundings, progress
+        self.allowance, self._stop = allowance, stop
+        self.shortcuts = shortcuts = Shortcuts(orders.plan.withheld, lambda: progress.forwards)
+        self.margin = Margin(orders.budget_bytes, progress.meter.peak)
+        is_long = (
+            allowance.rehearses or orders.whole_loaders or not shortcuts.allow(SHORT_VALIDATION)
+        )
+        self.coaster = Coaster(
+            progress,
+            self.margin,
+            # A short trial coasts only through validation.
+            full_steps=frozenset(orders.plan.full_steps) if allowance.rehearses else None,
+            is_on=bool(is_long) and shortcuts.allow(COASTING),
+            on_phantom=surroundings.on_phantom,
+        )
+        self.loops = Loops(progress, self.coaster, allowance, shortcuts, orders.host_limit_bytes)
+        # New code may have changed a model in a way that no description of a call shows.
+        self.branches = Branches(self.loops.now, reached=lambda: self.coaster.run_in_full(1))
+        self._ranges = Ranges(progress, self.coaster, self.loops, self.branches, shortcuts)
+        self._stop_reason: tuple[str, str, int] | None = None
+        self._first_resident = self._awaited_at = self._passes = 0
+        # What a later run needs to find the same steps again.
+        self._pass_lengths: dict[str, int] = {}
+        self._peak = self._worst_step = 0
+        self._has_trained_again = False
 
-    def __init__(self, trial: Trial, plan: Plan) -> None:
-        self.trial, self.progress, self.plan = trial, trial.progress, plan
-        self.coaster = Coaster(trial, plan)
-        is_long = self.rehearses or trial.whole_loaders or SHORT_VALIDATION in plan.withheld
-        self.coaster.is_on = bool(is_long) and COASTING not in plan.withheld
-        #: The shortcuts that this run has taken, latest last.
-        self.shortcuts: dict[str, None] = {}
-        self._calls_at_shortcut = 0
-        #: Set by whoever ends trials. It takes no arguments, and does not return.
-        self.stop: Callable[[], None]
+    def pass_begins(self, *, is_an_epoch: bool) -> str:
+        """Gives the name by which a plan knows the pass."""
+        progress, meter = self._progress, self._progress.meter
+        if is_an_epoch and self.allowance.rehearses:
+            if not progress.epochs % (1 + int(self.allowance.spent() / _FOR_CHECKING_EPOCHS)):
+                self.coaster.run_in_full(1)
+            if meter.level() > self._awaited_at + max(meter.peak() // 32, NOTABLE_BYTES):
+                self._awaited_at = meter.level()
+                self.branches.await_again()
+        self._passes += 1
+        return str(self._passes)
 
-    def took(self, shortcut: str) -> None:
-        self.shortcuts.pop(shortcut, None)
-        self.shortcuts[shortcut] = None
-        self._calls_at_shortcut = self.coaster.calls
-
-    def reads_all(self, batches: Pass) -> bool:
-        """Whether the user asked for every one of the loader's own batches."""
-        trains = batches.survey in self.progress.phases.training_sources
-        return self.trial.whole_loaders in (("all",) if trains else ("all", "validation"))
-
-    def read(self, batch: Kept | None, loader: Any) -> None:
-        """Hears of each batch that is really loaded."""
-
-    def reads_on(self, batches: Pass, latest: Kept) -> bool:
-        survey = batches.survey
-        most = _ELEMENTS_READ_IF_VARYING if survey.varies else _ELEMENTS_READ
-        is_enough = survey.count >= _FEWEST_READ and survey.elements >= most
-        return not is_enough and survey.count < min(_MOST_READ, batches.length + 1)
-
-    def worth_running(self, survey: Survey) -> list[Kept]:
-        return survey.leaders()[:_MOST_WORST_BATCHES]
-
-    def pass_begins(self, batches: Pass, caller: FrameType) -> None:
-        pass
-
-    def between_steps(self, batches: Pass) -> None:
-        if not batches.trains() and not batches.has_read_ahead():
-            batches.levels.note(batches.given, self.progress.meter.level())
-
-    def goes_on(self, batches: Pass) -> bool:
-        """Whether the script has to be counted through more of a pass."""
-        shortcut = SHORT_EPOCHS if batches.trains() else SHORT_VALIDATION
-        if shortcut in self.plan.withheld and batches.left():
-            return True
-        return self._hold_what_the_rest_would(batches)
-
-    def _hold_what_the_rest_would(self, batches: Pass) -> bool:
-        """Validation that collects on the GPU fails late, so one more batch runs beside it all."""
-        rise = 0 if batches.trains() or batches.ballast else batches.collected()
-        if rise and batches.left() > 1:
-            batches.ballast = ballast(rise, batches.left() - 1)
-        return bool(rise)
-
-    def pass_ends(self, batches: Pass, left_out: int) -> None:
-        rise = 0 if batches.trains() else batches.collected()
-        if rise:
-            count = batches.given + left_out
-            events.warn("validation_accumulates", bytes_a_batch=rise, batches=count)
-        batches.ballast = []
-        if left_out:
-            self.took(SHORT_EPOCHS if batches.trains() else SHORT_VALIDATION)
+    def note_length(self, name: str, batches: int) -> None:
+        self._pass_lengths.setdefault(name, batches)
 
     def optimizer_made(self) -> None:
-        pass
+        if self.allowance.rehearses and not self._progress.steps:
+            self._ranges.catch()
 
     def called(self) -> None:
         """Hears of each call of a model."""
+        self._count_a_call()
+        if self._stop_reason and rank_count() <= 1:
+            self._stop()
 
     def stepped(self) -> None:
-        pass
+        progress = self._progress
+        if not self.allowance.rehearses:
+            return
+        if progress.steps == STEADY_STEPS:
+            self._follow_the_script()
+        # A card is taken through one validation, wherever the peak was.
+        is_first_again = TRAIN_AGAIN in progress.phases.peaks and not self._has_trained_again
+        if progress.meter.peak() > self._peak or is_first_again:
+            self._peak, self._worst_step = progress.meter.peak(), progress.steps
+            self._has_trained_again |= is_first_again
+        self._count_a_call()
+        self._ranges.stepped()
+
+    def _follow_the_script(self) -> None:
+        self._ranges.find_the_loop()
+        saves.install(self.coaster.kinds_known)
+        self._first_resident = register.resident_bytes()
+        self._awaited_at = self._progress.meter.level()
+        may_force = self.shortcuts.allow(FORCING) and rank_count() <= 1
+        self.branches.start((lambda: self.shortcuts.took(FORCING)) if may_force else None)
+        if self._surroundings.isolation == "none":
+            self.branches.after_the_loop(self._stop_unprotected)
+
+    def _stop_unprotected(self, place: str) -> None:
+        self._stop_reason = "files_unprotected", place, self._progress.real_steps()
+        self._stop()
+
+    def _count_a_call(self) -> None:
+        self.allowance.count_a_call()
+        if not self.allowance.calls % _CALLS_BETWEEN_CHECKS or not self._progress.is_coasting:
+            self.check_limits()
+
+    def check_limits(self) -> None:
+        progress, spent = self._progress, self.allowance.spent()
+        # However little is allowed, a rehearsal sees what a short trial would.
+        is_due = self.allowance.rehearses and (progress.has_been_steady or spent > 2)
+        if self._stop_reason or not is_due:
+            return
+        grown = register.resident_bytes() - self._first_resident
+        limits = {
+            "out_of_work": spent > 1,
+            "out_of_time": self.allowance.is_late(),
+            "out_of_ram": host.is_short(grown, self._orders.host_limit_bytes),
+        }
+        for name in filter(limits.__getitem__, limits):
+            self._stop_reason = name, frames.script_line(), progress.real_steps()
 
     def has_seen_enough(self) -> bool:
-        return self.progress.has_seen_enough()
+        progress, last = self._progress, self._orders.plan.last_step
+        if not self.allowance.rehearses:
+            return progress.is_steady()
+        is_pointless = (last is not None and progress.steps >= last) or not progress.meter.peak()
+        is_over = bool(self._stop_reason) or self._ranges.is_endless
+        return is_over or (is_pointless and progress.has_been_steady)
 
     def conclude(self, *, at_the_end: bool) -> None:
         """Says what the trial did not see of a script that did not run out of memory."""
-        progress = self.progress
-        if at_the_end:
-            return
-        early_validation.repeat(progress)
-        if progress.idle_datasets:
-            events.warn("loader_not_read")
-        if (progress.idle_datasets or progress.phases.validation_steps) and (
-            TRAIN_AGAIN not in progress.phases.peaks
-        ):
-            events.warn("phase_not_seen", has_validated=progress.phases.validation_steps > 0)
+        progress, coaster = self._progress, self.coaster
+        at_the_end |= self._ranges.is_endless
+        self.branches.stop()
+        if self._stop_reason:
+            reason, place, step = self._stop_reason
+            events.unseen("rest", reason, place, step=step)
+        elif self._ranges.is_endless:
+            events.skip("rest", "repeated")
+        elif not at_the_end:
+            events.skip("rest", "unknown")
+        if not at_the_end:
+            early_validation.repeat(progress)
+            has_validated = progress.phases.validation_steps > 0
+            if progress.idle_datasets:
+                events.warn("loader_not_read")
+            has_more = progress.idle_datasets or has_validated
+            if has_more and TRAIN_AGAIN not in progress.phases.peaks:
+                events.warn("phase_not_seen", has_validated=has_validated)
+        self.branches.record_the_unreached(at_the_end=at_the_end)
+        for place in progress.idle_datasets.values():
+            events.unseen("loader", "loader_not_read", place)
+        coaster.record_the_skipped()
+        self._report("new_steps", coaster.steps_to_measure())
+        if at_the_end and self.allowance.rehearses and coaster.has_stopped_growing():
+            events.emit("stopped_growing", True)
+        # If the peak came after the steps, no step was the worst.
+        self._tell_the_worst(None if progress.meter.peak() > self._peak else self._worst_step)
 
     def ran_out(self) -> None:
         """Hears of an OOM."""
+        self.branches.stop()
+        if self.coaster.may_hold_stale_gradients():
+            self._report("stale_gradients", [self._progress.steps])
+        self._tell_the_worst(self._progress.steps + 1)
 
-    def tries_again_after(self, failure: str) -> bool:
-        """A script that fails may have tripped over a shortcut, so it runs again without."""
-        plan, coasted = self.plan, [COASTING] * self.coaster.has_just_coasted()
-        # The latest is the likeliest.
-        taken = [*coasted, *self.shortcuts]
-        if self.coaster.calls > self._calls_at_shortcut:
-            taken += coasted
-        withheld, cleared = plan.withheld, plan.cleared
-        if failure == plan.failure:
-            withheld, cleared = withheld[:-1], cleared + withheld[-1:]
-        suspects = [FILLING] * events.has_warned("data_repeated") + taken
-        # Whole epochs are costly, and too unlikely a cure for an error that nothing has moved.
-        ruled_out = [*withheld, *cleared, *([SHORT_EPOCHS] if cleared else [])]
-        suspects = [suspect for suspect in suspects if suspect not in ruled_out]
-        if not suspects or plan.runs + 1 >= MOST_RUNS:
-            return False
-        changes = {"withheld": [*withheld, suspects[-1]], "cleared": cleared, "failure": failure}
-        events.emit("again", plan.following(**changes, pass_lengths={}))
-        return True
+    def _report(self, obstacle: str, steps: list[int]) -> None:
+        if steps and self._surroundings.on_phantom:
+            events.obstacle(obstacle, steps=steps, pass_lengths=self._pass_lengths)
+
+    def _tell_the_worst(self, step: int | None) -> None:
+        """For a run that coasts to that step."""
+        if self.allowance.rehearses:
+            events.emit("worst", {"step": step, "pass_lengths": self._pass_lengths})

@@ -9,13 +9,16 @@ from typing import Any
 import torch
 
 from ..patching import Around, wrap
+from ..record.progress import Progress
 from ..speed.work import work
-from ..trial import Trial
+from .coasting import Coaster
 
 
-class Replays:
-    def __init__(self, trial: Trial, after_step: Callable[[object], None]) -> None:
-        self._trial, self._after_step = trial, after_step
+class CudaGraphs:
+    def __init__(
+        self, progress: Progress, coaster: Coaster, after_step: Callable[[object], None]
+    ) -> None:
+        self._progress, self._coaster, self._after_step = progress, coaster, after_step
         self._steps_before: dict[object, int] = {}
         self._captured: weakref.WeakKeyDictionary[Any, list[object]] = weakref.WeakKeyDictionary()
         wrap(torch.cuda.CUDAGraph, "capture_begin", self._begin)
@@ -24,15 +27,15 @@ class Replays:
 
     def _begin(self, original: Around, /, *args: Any, **kwargs: Any) -> None:
         # A step that coasted would leave the graph, and its pool, empty.
-        self._trial.course.coaster.run_in_full(1)
-        work.is_graphed = True
-        self._steps_before = dict(self._trial.progress.optimizers)
+        self._coaster.run_in_full(1)
+        work.note_a_capture()
+        self._steps_before = dict(self._progress.optimizers)
         original(*args, **kwargs)
 
     def _end(self, original: Around, graph: Any) -> None:
         original(graph)
         before, self._steps_before = self._steps_before, {}
-        now = self._trial.progress.optimizers.items()
+        now = self._progress.optimizers.items()
         self._captured[graph] = [each for each, steps in now if steps > before.get(each, 0)]
 
     def _replay(self, original: Around, graph: Any) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import torch
 
 from .. import events
-from ..record.phases import VALIDATION, Stretch
+from ..record.phases import VALIDATION
 from ..record.progress import Progress
 
 
@@ -24,7 +24,6 @@ def repeat(progress: Progress) -> None:
     if peak <= max(phases.peaks.values()):
         return
     events.warn("validation_before_training", added_bytes=added)
-    phases.cut()
-    phases.stretch = Stretch(ran_model=True, inference=True)
+    phases.begin_validation()
     live, card = max((live, card) for card, live in enumerate(progress.meter.live()))
     torch.empty(max(peak - live, 0), dtype=torch.uint8, device=f"cuda:{card}")

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
@@ -16,20 +17,27 @@ import torch
 from .. import events, frames
 from ..patching import Around, is_ours, is_users, wrap
 from ..ranks import world
-from ..record.progress import rank_count
-from ..trial import Trial
+from ..record.progress import Progress, rank_count
+from ..surroundings import Surroundings
 from ..values import blank_batches
+from .course import Course
 
 _SECONDS_FOR_OTHER_RANKS = 120
 
 
 class Ending:
-    def __init__(self, trial: Trial) -> None:
-        self._trial, self._progress, self._course = trial, trial.progress, trial.course
-        self._course.stop = self._stop_early
+    def __init__(
+        self,
+        surroundings: Surroundings,
+        progress: Progress,
+        course: Course,
+        before_the_end: Callable[[], None],
+    ) -> None:
+        self._surroundings, self._progress, self._course = surroundings, progress, course
+        self._before_the_end = before_the_end
         self._failure: tuple[BaseException | None, str] | None = None
         #: A link whose target is the step at which every rank stops. Making one is atomic.
-        self._last_step = os.path.join(trial.folder, "last-step")
+        self._last_step = os.path.join(surroundings.folder, "last-step")
         self._lock = threading.RLock()
         self._ranks = 0
         self._ended = False
@@ -47,11 +55,11 @@ class Ending:
         if progress.is_coasting and not self._course.has_seen_enough():
             return
         # TorchScript and C++ can catch the error where Python never sees it.
-        if self._trial.on_phantom and progress.meter.has_run_out():
+        if self._surroundings.on_phantom and progress.meter.has_run_out():
             self._out_of_memory("CUDA out of memory, caught outside Python")
         self._ranks = rank_count() or self._ranks
         if self._ranks_have_seen_enough() if self._ranks > 1 else self._course.has_seen_enough():
-            self._stop_early()
+            self.stop_early()
         self.note_place()
 
     def note_place(self) -> None:
@@ -64,7 +72,7 @@ class Ending:
 
     def note_overdraft(self) -> None:
         """Tells of an OOM that the script is running on past, as soon after it as we are called."""
-        size = self._progress.meter.overdraft.bytes()
+        size = self._progress.meter.overdraft.value
         if size and not self._has_overdrawn:
             self._has_overdrawn = True
             line, place = frames.script_line() or None, self._place or self._progress.place()
@@ -105,11 +113,10 @@ class Ending:
         progress.anatomy.end()
         progress.meter.release_workspaces()
         self._tell_progress()
-        if self._trial.recipe:
-            self._trial.recipe.tell()
+        self._before_the_end()
         events.emit("end", end)
         if self._ranks:
-            self._trial.subfolder(f"ended-ranks/{os.getpid()}")
+            self._surroundings.subfolder(f"ended-ranks/{os.getpid()}")
 
     def _error_maker(self) -> Any:
         def make(error: BaseException, *args: object) -> None:
@@ -141,7 +148,7 @@ class Ending:
                 os.symlink(str(steps + 2), self._last_step)
         return os.path.lexists(self._last_step) and steps >= int(os.readlink(self._last_step))
 
-    def _stop_early(self) -> NoReturn:
+    def stop_early(self) -> NoReturn:
         if not any(reserved for _, reserved in self._progress.meter.cards.values()):
             events.leave(0)
         self._course.conclude(at_the_end=False)
@@ -152,7 +159,7 @@ class Ending:
         # A rank that left now would make the others fail.
         local_ranks = len(world.present()) or int(os.environ.get("LOCAL_WORLD_SIZE", self._ranks))
         deadline = time.monotonic() + _SECONDS_FOR_OTHER_RANKS
-        ended = self._trial.subfolder("ended-ranks")
+        ended = self._surroundings.subfolder("ended-ranks")
         while self._ranks and len(os.listdir(ended)) < local_ranks and time.monotonic() < deadline:
             time.sleep(0.05)
         events.leave(0)
@@ -176,7 +183,7 @@ class Ending:
         error, place = self._failure or (getattr(sys, "last_value", None), "")
         if error:
             self._after_failure(error, place)
-        elif self._trial.on_phantom and progress.meter.has_run_out():
+        elif self._surroundings.on_phantom and progress.meter.has_run_out():
             self._out_of_memory("CUDA out of memory, caught outside Python")
         elif progress.has_optimizer and not progress.steps:
             self._conclude({"incomplete": "the script ended before its optimizer took a step"})
@@ -195,32 +202,18 @@ class Ending:
         place = frames.place(own[-1][0].f_code.co_filename, own[-1][1]) if own else place
         summary = "".join(traceback.format_exception_only(type(error), error)).strip()
         summary = summary.splitlines()[0][:200]
-        progress = self._progress
+        progress, course = self._progress, self._course
         # No shortcut explains a failed upload or a missing package.
-        may_be_ours = not isinstance(error, (OSError, ImportError))
-        if not (may_be_ours and self._course.tries_again_after(f"{place} {summary}")):
-            # A short trial would have met an error in the first validation too.
-            is_late = progress.has_been_steady and (
-                progress.epochs != 1 or progress.phases.validated
-            )
-            if self._course.rehearses and is_late:
-                events.unseen("script_failed", place=place, error=summary)
-                self._course.conclude(at_the_end=False)
-                self._conclude("gave_up")
-                return
-        progress.meter.lap()
-        self._tell_progress()
-        events.emit("end", {"raised": self._hint(error)})
-
-    def _hint(self, error: BaseException) -> str | None:
-        if "No such file" in str(error):
-            return (
-                "trials hold back what a script writes; AUTOTUNE_WRITABLE in [env] exempts a folder"
-            )
-        if events.has_warned("weights_read_as_zeros"):
-            return (
-                'weights on the host are zeros; AUTOTUNE_HOST_WEIGHTS = "real" in [env] stops that'
-            )
-        if self._course.shortcuts:
-            return 'trials repeat batches; AUTOTUNE_WHOLE_LOADERS = "all" in [env] stops that'
-        return None
+        if not isinstance(error, (OSError, ImportError)):
+            suspects = course.shortcuts.suspects(course.coaster.has_just_coasted())
+            events.obstacle("script_failed", failure=f"{place} {summary}", suspects=suspects)
+        # A short trial would have met an error in the first validation too.
+        is_late = progress.has_been_steady and (progress.epochs != 1 or progress.phases.validated)
+        if course.allowance.rehearses and is_late:
+            events.unseen("rest", "script_failed", place, error=summary)
+            course.conclude(at_the_end=False)
+            self._conclude("gave_up")
+        else:
+            progress.meter.lap()
+            self._tell_progress()
+            events.emit("end", {"raised": {"misses_a_file": "No such file" in str(error)}})

@@ -5,17 +5,18 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
 from ..patching import Around, pause_tracing, resume_tracing, wrap, wrap_if_there
-from ..record.progress import STEADY_STEPS
-from ..trial import Trial
+from ..record.progress import STEADY_STEPS, Progress
 from ..values import dispatch
 from ..values.weights import needs
-from .cuda_graphs import Replays
+from .coasting import Coaster
+from .course import Course
+from .cuda_graphs import CudaGraphs
 from .ending import Ending
 
 _is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
@@ -23,11 +24,22 @@ _is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is
 _plain_backward = torch.autograd.backward
 
 
+class Steering(NamedTuple):
+    """The parts that adapters work with."""
+
+    progress: Progress
+    coaster: Coaster
+    hooks: Hooks
+    rehearses: bool
+
+
 class Hooks:
-    def __init__(self, trial: Trial, ending: Ending) -> None:
-        self._trial, self._progress, self._ending = trial, trial.progress, ending
-        self._course, self._coaster = trial.course, trial.course.coaster
-        self._anatomy = trial.progress.anatomy
+    def __init__(
+        self, progress: Progress, course: Course, ending: Ending, model_runs: Callable[[], None]
+    ) -> None:
+        self._progress, self._course, self._ending = progress, course, ending
+        self._coaster, self._anatomy = course.coaster, progress.anatomy
+        self._model_runs = model_runs
         self._in_call = self._in_backward = False
 
     def follow_calls(self) -> None:
@@ -49,7 +61,7 @@ class Hooks:
         wrap(torch.autograd, "grad", self._gradients)
         wrap(Optimizer, "__init__", self._new_optimizer)
         register_optimizer_step_post_hook(self._after_step)
-        Replays(self._trial, self._after_step)
+        CudaGraphs(self._progress, self._coaster, self._after_step)
         if not self._coaster.is_on:
             return
         hook_step = Optimizer.profile_hook_step
@@ -88,7 +100,7 @@ class Hooks:
             return call()
 
         def run() -> Any:
-            self._trial.model_is_called()
+            self._model_runs()
             needs.note_call(model)
             self._progress.forward(model, inputs)
             self._ending.note_place()
@@ -113,14 +125,14 @@ class Hooks:
         progress = self._progress
 
         def in_full() -> None:
-            self._trial.model_is_called()
-            progress.backward()
+            self._model_runs()
+            progress.backward(coasts=False)
             progress.graphs.backward(tensors if isinstance(tensors, (list, tuple)) else [tensors])
             self._anatomy.backward(lambda: original(tensors, *args, **kwargs))
             self._ending.note_overdraft()
 
         def coasting() -> None:
-            progress.backwards += 1
+            progress.backward(coasts=True)
             with dispatch.suspended(), torch.autograd.set_multithreading_enabled(False):
                 _plain_backward(tensors, *args, **kwargs)
 

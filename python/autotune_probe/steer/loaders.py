@@ -9,21 +9,23 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from ..frames import script_line
+from .. import worker
+from ..orders import Orders
 from ..patching import Around, wrap
-from ..plan import FILLING
-from ..trial import Trial
-from ..values import blank_batches
-from . import samples
-from .passes import Pass, Source
+from ..record.progress import Progress
+from . import datasets
+from .course import Course
+from .feed import Stock
+from .passes import Pass
+from .shortcuts import FILLING
 
 _MOST_ORPHANS = 8
 
 
-def install(trial: Trial) -> None:
-    sources: weakref.WeakKeyDictionary[Any, Source] = weakref.WeakKeyDictionary()
+def install(orders: Orders, progress: Progress, course: Course) -> None:
+    stocks: weakref.WeakKeyDictionary[Any, Stock] = weakref.WeakKeyDictionary()
     #: Those of loaders that are gone. Scripts often make the same loader anew for each epoch.
-    orphans: dict[int, Source] = {}
+    orphans: dict[int, Stock] = {}
     wrapped_classes: set[type] = set()
     keep_their_iterator: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -37,22 +39,22 @@ def install(trial: Trial) -> None:
             if wrapped_classes.isdisjoint(kind.__mro__):
                 wrapped_classes.add(kind)
                 wrap(kind, "__iter__", iterate_subclass)
-        if not trial.progress.phases.has_trained:
-            trial.progress.idle_datasets.setdefault(id(loader.dataset), script_line())
+        progress.loader_made(loader)
 
-    def orphan(dataset: int, source: Source) -> None:
-        orphans[dataset] = source
+    def orphan(dataset: int, stock: Stock) -> None:
+        orphans[dataset] = stock
         if len(orphans) > _MOST_ORPHANS:
             del orphans[next(iter(orphans))]
 
     def begin(original: Around, loader: Any) -> Pass:
-        if trial.only_prepares:
-            trial.worker.before_making_up()
-        if loader not in sources:
+        if orders.only_prepares:
+            worker.before_making_up()
+        if loader not in stocks:
             heir = orphans.pop(id(loader.dataset), None)
-            sources[loader] = heir if heir and heir.glimpse else Source()
-            weakref.finalize(loader, orphan, id(loader.dataset), sources[loader])
-        return Pass(trial, loader, functools.partial(original, loader), sources[loader])
+            stocks[loader] = heir if heir and heir.glimpse else Stock()
+            weakref.finalize(loader, orphan, id(loader.dataset), stocks[loader])
+        start = functools.partial(original, loader)
+        return Pass(loader, start, stocks[loader], orders, progress, course)
 
     def iterate_subclass(original: Around, loader: Any) -> Any:
         return begin(original, loader) if loader in keep_their_iterator else original(loader)
@@ -62,7 +64,4 @@ def install(trial: Trial) -> None:
 
     wrap(DataLoader, "__init__", create)
     wrap(DataLoader, "__iter__", iterate)
-    # A limit on host RAM is judged by what the batches really take.
-    if trial.on_phantom and not (trial.course.plan.has_real_batches or trial.host_limit_bytes):
-        blank_batches.install()
-    samples.install(fills=FILLING not in trial.course.plan.withheld)
+    datasets.install(fills=course.shortcuts.allow(FILLING))

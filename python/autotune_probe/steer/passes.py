@@ -1,323 +1,252 @@
 """One iteration over a loader, which ends as soon as it has nothing more to show.
 
-The first gives the loader's own batches until the script has taken a few steps. It then reads
-ahead without running anything, and gives the batches that may cost most. Later ones start with
-those that did. The trial's course then says how long a typical batch is repeated. `len(loader)`
-does not change, so schedules and logging intervals stay as they are.
+`len(loader)` does not change, so schedules and logging intervals stay as they are.
 """
 
 from __future__ import annotations
 
-import contextlib
-import math
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any, Optional
+from typing import Any
 
 from .. import events, frames
-from ..ranks import shards, world
-from ..record.progress import rank_count
-from ..trial import Trial
+from ..orders import Orders
+from ..patching import is_users
+from ..ranks import world
+from ..record.progress import Progress, rank_count
 from ..values import dispatch
-from . import samples
-from .batches import Kept, Outline, Survey, contains, detached, elements, leaves, outline
-from .growth import Levels
+from . import source
+from .allowance import FOR_COUNTING
+from .course import Course
+from .feed import Feed, Stock
+from .growth import NOTABLE_BYTES, Ballast
+from .loops import Round
+from .shortcuts import SHORT_EPOCHS, SHORT_VALIDATION
 
 _ORDINARY_STEPS = 3
-#: A loader of no more batches than this is not worth shortening.
-_SHORT = 8
 #: Validation's memory has to rise over this many batches before it counts as collecting.
 _RISING_BATCHES = 8
-_SMALLEST_COLLECTION = 4 << 20
-
-
-#: Two samples' outline, the batch size and the number of batches.
-Glimpse = Optional[tuple[Outline, Optional[int], int]]
-
-
-def _are_alike(one: Glimpse, other: Glimpse) -> bool:
-    """As two of the same images are, with other boxes."""
-    if not one or not other or one[1:] != other[1:]:
-        return False
-    return math.isclose(elements(one[0]), elements(other[0]), rel_tol=0.02)
-
-
-class Source:
-    """What outlasts a pass over one loader."""
-
-    def __init__(self) -> None:
-        self.survey = Survey()
-        self.glimpse: Glimpse = None
-        #: Of a loader that does not know its own, once it has been read to its end.
-        self.length = sys.maxsize
-        #: The generator that took its last pass, and the instruction that took from that.
-        self.generator = self.taken_at = 0
-        #: A trainer that counts its batches takes the last, and never asks for another.
-        self.has_an_unended_epoch = False
 
 
 class Pass:
-    def __init__(self, trial: Trial, loader: Any, start: Callable[[], Any], source: Source) -> None:
-        self.loader, self.source, self.survey = loader, source, source.survey
-        self._progress, self._course = trial.progress, trial.course
-        self._start, self._batches = start, None
-        try:
-            self.length = len(loader)
-        except (TypeError, NotImplementedError):
-            self.length = source.length
-        #: How many ranks' batches a rehearsal reads ahead.
-        self.shards = shards.count(loader) if self._course.rehearses else 1
-        self.given = 0
-        #: Live memory at the start of each step.
-        self.levels = Levels()
-        #: Stands for what the batches that are left out would have kept.
-        self.ballast: list[Any] = []
-        #: Whether the script would survive an early end.
-        self.may_end_early = True
-        # What a rehearsal notes as the pass begins.
-        self.number = self.batches_before = 0
-        self.must_run_on = self.is_own = False
-        self.place = self.index_use = ""
-        self._decided_at = self._repeats = 0
-        self._steps_before = self._backwards_before = self._forwards_before = self._steps_seen = 0
-        #: The batches that come next, once the pass has stopped reading the loader.
-        self._queue: list[Kept] | None = None
-        #: Those that come too if the first shows that the model has changed.
-        self._if_changed: list[Kept] = []
-        self._kinds = self._course.coaster.kinds_known()
-        self._running: Kept | None = None
-        self._gave_last = self.is_over = False
-        self._look_for_changes()
+    def __init__(
+        self,
+        loader: Any,
+        start: Callable[[], Any],
+        stock: Stock,
+        orders: Orders,
+        progress: Progress,
+        course: Course,
+    ) -> None:
+        self._loader, self._stock, self._survey = loader, stock, stock.survey
+        self._plan, self._progress, self._course = orders.plan, progress, course
+        self._rehearses, self._kinds = course.allowance.rehearses, course.coaster.kinds_known()
+        self._given = self._decided_at = self._steps_seen = 0
+        self._steps_before = self._backwards_before = self._forwards_before = self._beats_before = 0
+        self._name = self._place = self._index_use = ""
+        #: A loop over steps that takes batches as it needs them is no shorter for a short pass.
+        self.must_run_on = False
+        self._may_end_early, self._is_the_scripts, self._is_over = True, False, False
+        self._ballast = Ballast()
+
+        def is_wanted_whole() -> bool:
+            trains = stock.survey in progress.phases.training_sources
+            return orders.whole_loaders in (("all",) if trains else ("all", "validation"))
+
+        self._feed = Feed(loader, start, stock, course.allowance, is_wanted_whole)
 
     def __iter__(self) -> Iterator[Any]:
         return self
 
     def __len__(self) -> int:
-        return len(self.loader)
+        return len(self._loader)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or "_start" not in self.__dict__:
+        if name.startswith("__") or "_feed" not in self.__dict__:
             raise AttributeError(name)
-        return getattr(self._reader(), name)
-
-    def _reader(self) -> Any:
-        if self._batches is None:
-            self._batches = self._start()
-        return self._batches
-
-    def _look_for_changes(self) -> None:
-        """A later pass needs no workers, unless the script has changed what the loader makes."""
-        with self._unobserved():
-            seen = samples.glimpse(self.loader) if self._course.rehearses else None
-        glimpse, before = seen and (*seen, self.length), self.source.glimpse
-        if glimpse != before and not (self.survey.varies and _are_alike(glimpse, before)):
-            self.source.glimpse = glimpse
-            self.survey.restart()
-        if glimpse and self.survey.is_complete and not self._reads_all():
-            costliest = self._evened(self.survey.costliest())
-            self._queue, self._if_changed = costliest[:1], costliest[1:]
-        else:
-            self._reader()
-
-    def _unobserved(self) -> contextlib.AbstractContextManager[None]:
-        """Data that stays on the host needs no stand-in values."""
-        last = self.survey.last
-        on_card = last and any(getattr(leaf, "is_cuda", False) for _, leaf, _ in leaves(last.batch))
-        return contextlib.nullcontext() if on_card else dispatch.suspended()
+        return getattr(self._feed.reader(), name)
 
     def trains(self) -> bool:
         return self._progress.backwards > self._backwards_before
 
-    def steps(self) -> int:
-        return self._progress.steps - self._steps_before
+    def _now(self) -> Round:
+        loop = self._course.loops.of(self._stock, self.trains())
+        return Round(loop, self._place, self._given, self._progress.steps - self._steps_before)
 
-    def has_a_length(self) -> bool:
-        return self.length < sys.maxsize
+    def _has_a_length(self) -> bool:
+        return self._feed.length < sys.maxsize
 
-    def left(self) -> int:
-        return max((self.length if self.has_a_length() else self.survey.count) - self.given, 0)
-
-    def has_read_ahead(self) -> bool:
-        return self._queue is not None
-
-    def is_repeating(self) -> bool:
-        """Whether the last batches that ran were all the typical one."""
-        return self._repeats > 2
-
-    def is_spent(self) -> bool:
-        """Whether the next batch that is asked for will not come."""
-        if self.given >= self.length:
-            return True
-        has_changed = self._course.coaster.kinds_known() > self._kinds or rank_count() > 1
-        if self._if_changed and has_changed:
-            self._queue, self._if_changed = [*(self._queue or ()), *self._if_changed], []
-        if self._queue == [] and self.may_end_early and self._decided_at != self.given:
-            self._decided_at = self.given
-            is_due = self._is_between_steps() and self._has_given_enough()
-            self.is_over = is_due and not self._course.goes_on(self)
-        return self.is_over
+    def _left(self) -> int:
+        length = self._feed.length if self._has_a_length() else self._survey.count
+        return max(length - self._given, 0)
 
     def __next__(self) -> Any:
-        progress = self._progress
-        if not self.given:
+        progress, feed = self._progress, self._feed
+        if not self._given:
             self._begin(sys._getframe(1))
         # A thread that prefetches says nothing about where the step is.
         if threading.current_thread() is threading.main_thread():
-            progress.batch(self)
-        if self._running:
-            self._running.peak = max(self._running.peak, progress.phases.batch_peak)
-        if self.given and self._is_between_steps():
+            progress.batch_asked_for(self._survey, self._loader, self.trains())
+        if feed.running:
+            feed.running.needed(progress.phases.batch_peak)
+        if self._given and self._is_between_steps():
             with dispatch.suspended():
-                self._course.between_steps(self)
+                self._note_a_step()
         try:
             batch = self._choose()
         except StopIteration:
             self._end()
             raise
-        self.given += 1
-        self.source.has_an_unended_epoch = self.given == self.length and self.trains()
-        progress.has_met_a_last_batch |= self.given == self.length
+        self._given += 1
+        progress.batch_given(self._survey, self.trains(), is_last=self._given == feed.length)
         self._steps_seen = progress.steps
         return batch
 
     def _begin(self, caller: FrameType) -> None:
         progress = self._progress
         self._steps_before, self._backwards_before = progress.steps, progress.backwards
-        self._forwards_before = progress.forwards
-        progress.epochs += self.source.has_an_unended_epoch
-        self.may_end_early = frames.expects_an_end(caller)
-        if self not in progress.open_passes:
-            progress.open_passes[self] = self.survey
-            self._course.pass_begins(self, caller)
+        self._forwards_before, self._beats_before = progress.forwards, progress.beats
+        self._may_end_early = frames.expects_an_end(caller)
+        if self in progress.open_passes:
+            return
+        progress.pass_begins(self, self._survey)
+        is_an_epoch = self._survey in progress.phases.training_sources
+        self._name = self._course.pass_begins(is_an_epoch=is_an_epoch)
+        for trains in (True, False):
+            self._course.loops.of(self._stock, trains).growth.begin(progress.meter.level())
+        taker, self._place = frames.consumer(caller), frames.script_line()
+        file = taker.f_code.co_filename
+        is_cycled = self._stock.has_the_same_taker((id(caller), taker.f_lasti))
+        is_cycled &= caller is not taker and caller.f_code.co_name != "__iter__"
+        self._is_the_scripts = is_users(file)
+        if self._is_the_scripts and self._rehearses:
+            self.must_run_on = is_cycled or not frames.is_looping(taker)
+            loops = source.read(file).loops_around(taker.f_lineno)
+            line = source.index_use(loops[-1]) if loops else None
+            self._index_use = frames.place(file, line) if line else ""
 
     def _is_between_steps(self) -> bool:
         progress = self._progress
         return not self.trains() or progress.steps > self._steps_seen or not progress.steps
 
+    def _note_a_step(self) -> None:
+        now, course, is_repeating = self._now(), self._course, self._feed.is_repeating()
+        course.loops.note_inputs(are_the_scripts=is_repeating)
+        is_first_validation = not now.loop.trains and self._feed.queue is None
+        if is_repeating or is_first_validation or not self._survey.varies:
+            level = self._progress.meter.level() - self._ballast.bytes
+            now.loop.growth.note(self._given, level, course.coaster.kinds_known())
+        if self._rehearses and now.loop.trains and now.steps:
+            now.loop.counters.note(self._given)
+
     def _choose(self) -> Any:
-        if self._queue is None:
-            if self.given >= self.length or self._reads_all() or not self._has_given_enough():
-                return self._read()
-            self._queue = self._worst_batches()
+        feed = self._feed
+        if feed.queue is None:
+            if self._given >= feed.length or feed.is_whole() or not self._has_given_enough():
+                has_fed = self._survey in self._progress.phases.used_sources
+                return feed.read(is_first=not self._given, has_fed_a_model=has_fed)
+            twice = self._progress.accumulates() or not self.trains()
+            feed.turn_to_the_worst(self._place, twice=twice)
         if self.is_spent():
             raise StopIteration
-        self._repeats += not self._queue
-        self._running = self._queue.pop(0) if self._queue else self._filler()
-        self._gave_last |= self._running is self.survey.last
-        with dispatch.suspended():
-            return detached(self._running.batch)
-
-    def _read(self) -> Any:
-        survey, batch = self.survey, next(self._reader())
-        with dispatch.suspended():
-            if survey.is_complete and not self.given:
-                is_known = any(
-                    contains(kept.outline, outline(batch)) for kept in survey.candidates()
-                )
-                if not is_known and not survey.varies:
-                    survey.restart()
-                elif not self._reads_all() and self.survey in self._progress.phases.used_sources:
-                    # A short trial ends early in its second epoch, so the worst has to come first.
-                    self._queue = self._evened(survey.costliest())
-                    return detached(self._queue[0].batch) if is_known else batch
-            self._running = None if survey.is_complete else survey.add(batch)
-        self._course.read(self._running or survey.typical, self.loader)
-        return batch
-
-    def _filler(self) -> Kept:
-        survey = self.survey
-        assert survey.typical and survey.last
-        if self.given < self.length - 1 or self._gave_last:
-            return survey.typical
-        if survey.last.position < self.length - 1:
-            with self._unobserved():
-                batch = samples.last_batch(self.loader)
-            if batch is None:
-                return survey.typical
-            survey.last = Kept(batch, outline(batch), self.length - 1)
-        return survey.last
+        return feed.again(is_last=self._given >= feed.length - 1)
 
     def _ran_a_model(self) -> bool:
         return self._progress.forwards > self._forwards_before
 
-    def _reads_all(self) -> bool:
-        return self.length * self.shards <= _SHORT or self._course.reads_all(self)
-
     def _has_given_enough(self) -> bool:
+        queue = self._feed.queue
         if self.trains():
-            wanted = 1 if self.survey.is_complete and self._queue == [] else _ORDINARY_STEPS
-            return self.steps() >= wanted and self._progress.optimizers_are_steady()
+            wanted = 1 if self._survey.is_complete and queue == [] else _ORDINARY_STEPS
+            return self._now().steps >= wanted and self._progress.optimizers_are_steady()
         # A pass that runs no model computes statistics or fills a cache, and needs every batch.
-        if not self._ran_a_model() or self.given < _ORDINARY_STEPS:
+        if not self._ran_a_model() or self._given < _ORDINARY_STEPS:
             return False
-        return self._queue is not None or not self.collected() or self.given >= _RISING_BATCHES
+        return queue is not None or not self._collected() or self._given >= _RISING_BATCHES
 
-    def collected(self) -> int:
+    def _collected(self) -> int:
         """What each batch adds to live memory, if the sum will matter."""
-        rise = self.levels.rise()
-        return rise if rise * (self.given + self.left()) >= _SMALLEST_COLLECTION else 0
+        rise = self._now().loop.growth.on_card()
+        return rise if rise * (self._given + self._left()) >= NOTABLE_BYTES else 0
 
-    def _worst_batches(self) -> list[Kept]:
-        survey = self.survey
-        if survey.is_complete:
-            return self._evened(survey.costliest())
-        with self._unobserved():
-            for batch in self._reader():
-                if not self._course.reads_on(self, survey.add(batch)):
-                    break
-            else:
-                self.length = self.source.length = min(self.length, survey.count)
-                self._read_other_shards()
-            unlucky = (
-                samples.unlucky_batch(self.loader, survey.leaders()) if survey.varies else None
-            )
-            if unlucky is not None:
-                last = survey.last
-                survey.add(unlucky)
-                survey.count, survey.last = survey.count - 1, last
-        # Its workers would go on loading.
-        self._batches = None
-        self._complete_survey()
-        batches = self._course.worth_running(survey)
-        # Only its second run meets the gradients or the graph that its first left behind.
-        if survey.varies and (self._progress.accumulates() or not self.trains()):
-            batches = batches[:1] + batches
-        return self._evened(batches)
+    def is_spent(self) -> bool:
+        """Whether the next batch that is asked for will not come."""
+        if self._given >= self._feed.length:
+            return True
+        if self._course.coaster.kinds_known() > self._kinds or rank_count() > 1:
+            self._feed.note_a_changed_model()
+        if self._feed.queue == [] and self._may_end_early and self._decided_at != self._given:
+            self._decided_at = self._given
+            is_due = self._is_between_steps() and self._has_given_enough()
+            self._is_over = is_due and not self._goes_on(self._now())
+        return self._is_over
 
-    def _read_other_shards(self) -> None:
-        survey = self.survey
-        count, elements, last = survey.count, survey.elements, survey.last
-        indices = shards.of_other_ranks(self.loader) if self.shards > 1 else ()
-        for batch in samples.batches_of(self.loader, indices):
-            survey.has_all_shards = batch is not None
-            if batch is None or not self._course.reads_on(self, survey.add(batch)):
-                break
-        survey.count, survey.elements, survey.last = count, elements, last
+    def _goes_on(self, now: Round) -> bool:
+        course, left, planned = self._course, self._left(), self._plan.pass_lengths.get(self._name)
+        is_cut = course.shortcuts.allow(SHORT_EPOCHS if now.loop.trains else SHORT_VALIDATION)
+        if self.must_run_on or (not is_cut and (left or self._rehearses)):
+            return True
+        # Ranks must all take the same number of steps.
+        may_choose = planned is None and self._rehearses and rank_count() <= 1
+        if self._has_more_to_show(now) if may_choose else self._given < (planned or 0):
+            return True
+        course.note_length(self._name, self._given)
+        if self._ballast.batches or not left or not course.loops.carries_growth(now.loop):
+            return False
+        # Memory that grows fails late, so one more batch runs beside all that the others keep.
+        self._ballast = now.loop.growth.ballast_for(left - 1, self._progress.beats)
+        last = now.loop.growth.on_card() if left == 1 else 0
+        return course.margin.is_passed_by(self._ballast.bytes + last)
 
-    def _evened(self, batches: list[Kept]) -> list[Kept]:
-        """Ranks wait for each other at every step, so all must take the same number."""
-        return (batches * 3)[:3] if rank_count() > 1 else batches
-
-    def _complete_survey(self) -> None:
-        survey = self.survey
-        survey.is_complete = True
-        if survey.varies:
-            events.warn("variable_shapes", seen=survey.count, times_the_mean=survey.growth())
+    def _has_more_to_show(self, now: Round) -> bool:
+        course, spent = self._course, self._course.allowance.spent()
+        if course.loops.has_more_to_show(now, self._left()):
+            return True
+        affordable = (FOR_COUNTING - spent) / spent * self._progress.beats
+        left = self._left() if self._has_a_length() else int(affordable)
+        return spent <= FOR_COUNTING and (
+            bool(self._index_use and not now.loop.growth.rounds)
+            or course.branches.wait_for(self._beats_before, left, affordable)
+        )
 
     def _end(self) -> None:
-        progress = self._progress
-        if progress.open_passes.pop(self, None) is None:
+        if self not in self._progress.open_passes:
             return
-        progress.phases.stretch.sources.discard(self.survey)
-        progress.epochs += self.trains()
-        self.source.has_an_unended_epoch = False
-        if self.survey.count and not self.survey.is_complete and self._ran_a_model():
-            self._complete_survey()
-        is_shared = self._course.rehearses and world.has_absent_ranks() and self.survey.varies
-        if is_shared and (self.trains() or self.shards > 1):
-            ran_out = bool(self._queue) and self.given >= self.length
-            if ran_out or not (self.survey.has_all_shards or events.has_unseen()):
+        now, course, survey = self._now(), self._course, self._survey
+        self._progress.pass_ends(self, now.loop.trains)
+        if survey.count and not survey.is_complete and self._ran_a_model():
+            survey.complete()
+        is_shared = self._rehearses and world.has_absent_ranks() and survey.varies
+        if is_shared and (now.loop.trains or self._feed.shards > 1):
+            ran_out = bool(self._feed.queue) and self._given >= self._feed.length
+            if ran_out or not (survey.has_all_shards or events.has_unseen()):
                 world.note_difference("batches differ in shape, and not every rank's were tried")
-        self._course.pass_ends(self, left_out=self.left() if self.is_over else 0)
+        course.coaster.free_gradients()
+        course.note_length(self._name, self._given)
+        left_out = self._left() if self._is_over else 0
+        if self._is_over and not self._has_a_length():
+            events.unseen("reading", "unknown_length", self._place, batches=self._given)
+        if not now.loop.trains and (rise := self._collected()):
+            count = self._given + left_out
+            events.warn("validation_accumulates", bytes_a_batch=rise, batches=count)
+        if left_out:
+            self._skip(now, left_out)
+        self._ballast = Ballast()
+        now.loop.growth.end(is_whole=not left_out)
+        course.check_limits()
+
+    def _skip(self, now: Round, left_out: int) -> None:
+        course, reasons = self._course, list[events.Reason]()
+        if course.loops.is_drawing(now.loop):
+            reasons.append({"name": "growing_inputs", "place": self._place})
+        if self._index_use and not now.loop.growth.rounds:
+            reasons.append(
+                {"name": "index_in_use", "place": self._index_use, "batches": now.batches}
+            )
+        course.branches.cut(self._beats_before, left_out)
+        course.shortcuts.took(SHORT_EPOCHS if now.loop.trains else SHORT_VALIDATION)
+        epoch = "epoch" if self._is_the_scripts else "library_epoch"
+        what = epoch if now.loop.trains else "validation"
+        course.loops.skip(what, now, left_out, self._ballast, reasons)

@@ -78,7 +78,7 @@ def ends_a_loop(node: ast.AST) -> bool:
     return isinstance(node, ast.stmt) and _leaves(node) and not isinstance(node, ast.Continue)
 
 
-class Source:
+class Script:
     def __init__(self, file: str) -> None:
         self.arms: list[Arm] = []
         self.loops: list[ast.For | ast.While] = []
@@ -154,8 +154,8 @@ class Source:
 
 
 @functools.cache
-def read(file: str) -> Source:
-    return Source(file)
+def read(file: str) -> Script:
+    return Script(file)
 
 
 def index_use(loop: ast.For | ast.While) -> int | None:

@@ -2,53 +2,36 @@
 
 from __future__ import annotations
 
-import copy
-import enum
-from collections.abc import Callable, MutableMapping
-from types import ModuleType
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .. import containers
 from ..tensors.host_view import on_host
 from ..values import dispatch
 
-_DEEPEST = 8
 #: A tensor of no more elements keeps its values, since it may hold a loss, boxes or tokens.
 _SMALL, _SMALL_IF_EXACT = 1 << 12, 1 << 20
-_OPAQUE = (torch.nn.Module, ModuleType, type, enum.Enum)
 
 
 class Unsupported(Exception):
-    """The output cannot be imitated."""
+    """The output cannot be imitated, or is nested too deeply."""
 
 
-def _mapped(value: Any, kind: type, change: Callable[[Any], Any], depth: int = 0) -> Any:
+def _mapped(output: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     """A copy of any containers, with each instance of `kind` changed."""
-    if isinstance(value, kind):
-        return change(value)
-    if depth > _DEEPEST:
-        raise Unsupported
 
-    def inner(item: Any) -> Any:
-        return _mapped(item, kind, change, depth + 1)
+    def is_leaf(value: Any) -> bool:
+        return isinstance(value, kind) or containers.is_code(value)
 
-    if isinstance(value, (list, tuple)):
-        items = [inner(item) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    is_mapping = isinstance(value, MutableMapping)
-    if not is_mapping and (isinstance(value, _OPAQUE) or callable(value)):
-        return value
-    if not is_mapping and not hasattr(value, "__dict__"):
-        return value
-    twin = copy.copy(value)
-    if is_mapping:
-        for key in list(twin):
-            twin[key] = inner(twin[key])
-    else:
-        vars(twin).update({name: inner(item) for name, item in vars(value).items()})
-    return twin
+    def changed(leaf: Any) -> Any:
+        if not is_leaf(leaf) and containers.parts(leaf):
+            raise Unsupported
+        return change(leaf) if isinstance(leaf, kind) else leaf
+
+    return containers.mapped(output, is_leaf, changed)
 
 
 class _Form:

@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-import mmap
 from typing import Any
 
 import torch
 
-from .pages import whole_pages
-
 _CPU = torch.device("cpu")
 #: It is missing on a real card, where no copy comes here.
 _drop_copies = getattr(ctypes.CDLL(None), "autotune_drop_copies", bool)
-_madvise = ctypes.CDLL(None).madvise
-_madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 
 def on_host(value: Any) -> Any:
@@ -43,16 +38,3 @@ def without_copying(operation: Any, args: Any, kwargs: Any) -> Any:
         return operation(*args, **kwargs)
     finally:
         _drop_copies(False)
-
-
-def zero(tensor: torch.Tensor) -> None:
-    """Zeroes the tensor's whole storage, by handing its pages back where it can."""
-    storage = tensor.untyped_storage()
-    start = storage.data_ptr()
-    end = start + storage.nbytes()
-    if pages := whole_pages(storage):
-        _madvise(pages.start, pages.stop - pages.start, mmap.MADV_DONTNEED)
-        ctypes.memset(start, 0, pages.start - start)
-        ctypes.memset(pages.stop, 0, end - pages.stop)
-    elif start < end:
-        ctypes.memset(start, 0, end - start)

@@ -1,4 +1,4 @@
-"""Sorts PyTorch's operations by what the phantom GPU has to do about their values."""
+"""Sorts PyTorch's operations by what the phantom GPU has to do, and reads their arguments."""
 
 from __future__ import annotations
 
@@ -50,6 +50,13 @@ _COSTLY_WORDS = (
     "ctc",
 )
 _PLAIN_LIBRARIES = ("c10d", "_c10d_functional", "profiler", "prim")
+_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+
+
+@functools.cache
+def is_composite(operation: Any) -> bool:
+    has_kernel, keys = operation.has_kernel_for_dispatch_key, torch._C.DispatchKey
+    return bool(has_kernel(keys.CompositeImplicitAutograd) and not has_kernel(keys.CUDA))
 
 
 @functools.cache
@@ -57,11 +64,9 @@ def kind_of(operation: Any) -> Kind:
     if not hasattr(operation, "_schema"):  # One that takes functions, as flex attention does.
         return Kind.PLAIN
     library, _, name = operation._schema.name.partition("::")
-    has_kernel = operation.has_kernel_for_dispatch_key
     if library in _PLAIN_LIBRARIES:
         return Kind.PLAIN
-    keys = torch._C.DispatchKey
-    if has_kernel(keys.CompositeImplicitAutograd) and not has_kernel(keys.CUDA):
+    if is_composite(operation):
         return Kind.COMPOSITE
     if name in _KINDS:
         return _KINDS[name]
@@ -70,3 +75,24 @@ def kind_of(operation: Any) -> Kind:
     if any(word in name for word in _COSTLY_WORDS):
         return Kind.COSTLY
     return Kind.READS_VALUES if torch.Tag.dynamic_output_shape in operation.tags else Kind.ORDINARY
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """For arguments and results, which hold only lists. Every operation comes here."""
+    if isinstance(value, (list, tuple)):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return [value] if isinstance(value, torch.Tensor) else []
+
+
+def as_tensors(operation: Any, args: Any) -> Any:
+    """A Python number in a traced graph is a tensor, which a dispatch mode gets as the number."""
+    if not args or type(args[0]) not in _DTYPES:
+        return args
+    if torch._C._should_allow_numbers_as_tensors(operation.overloadpacket.__name__):
+        return args
+    return [
+        torch.tensor(value, dtype=_DTYPES[type(value)], device="cpu")
+        if type(value) in _DTYPES and isinstance(wanted.type, torch.TensorType)
+        else value
+        for value, wanted in zip(args, operation._schema.arguments)
+    ]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-import posix
 from ctypes import c_int, c_long, c_size_t, c_void_p
 
 import torch
@@ -16,15 +15,8 @@ PRIVATE = mmap.MAP_PRIVATE | _NO_RESERVE
 
 _libc = ctypes.CDLL(None)
 _libc.mmap.argtypes = (c_void_p, c_size_t, c_int, c_int, c_int, c_long)
+_libc.madvise.argtypes = (c_void_p, c_size_t, c_int)
 _libc.mincore.argtypes = (c_void_p, c_size_t, c_void_p)
-
-
-def resident_bytes() -> int:
-    file = posix.open("/proc/self/statm", posix.O_RDONLY)
-    try:
-        return int(posix.read(file, 256).split()[1]) * mmap.PAGESIZE
-    finally:
-        posix.close(file)
 
 
 def release_freed() -> None:
@@ -41,15 +33,18 @@ def renew(pages: range) -> None:
     _libc.mmap(pages.start, pages.stop - pages.start, access, flags, -1, 0)
 
 
-def release(storage: torch.UntypedStorage) -> None:
-    """For a new storage, which `malloc` may have made from pages that were in use."""
+def zero(storage: torch.UntypedStorage) -> None:
+    """Hands back what pages it can. On the host, `malloc` may have given some that were in use."""
     start, pages = storage.data_ptr(), whole_pages(storage)
     if not pages:
         ctypes.memset(start, 0, storage.nbytes())
+        return
+    if storage.is_cuda:
+        _libc.madvise(pages.start, pages.stop - pages.start, mmap.MADV_DONTNEED)
     else:
         renew(pages)
-        ctypes.memset(start, 0, pages.start - start)
-        ctypes.memset(pages.stop, 0, start + storage.nbytes() - pages.stop)
+    ctypes.memset(start, 0, pages.start - start)
+    ctypes.memset(pages.stop, 0, start + storage.nbytes() - pages.stop)
 
 
 def are_untouched(pages: range) -> bool:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -18,17 +17,13 @@ from torch import Tensor
 from torch.utils.data import default_collate, get_worker_info
 from torch.utils.data._utils import collate, fetch
 
-from .. import boot, events
+from .. import events
 from ..patching import Around, wrap
-from ..plan import Plan
 from ..tensors import pages
-from .weights.ledger import ledger
+from .blanks import Content, register
 
 #: The phantom keeps the values of a copy that has no more elements.
 _LARGE = 1 << 22
-
-#: The pages of each blank storage that is alive in this process.
-storages: dict[int, range] = {}
 
 
 def install() -> None:
@@ -94,36 +89,31 @@ def _layout(sample: Tensor) -> object:
 def _make(form: _Form) -> Tensor:
     batch = _blank(torch.empty_strided(form.shape, form.strides, dtype=form.dtype, device="cpu"))
     # In the real run each worker is stacking one while the script holds this.
-    ledger.note_batches(batch.nbytes * (form.workers + 1))
+    register.note_batches(batch.nbytes * (form.workers + 1))
     return batch
 
 
 def _blank(new: Tensor) -> Tensor:
     _guard_raw_reads()
     storage = new.untyped_storage()
-    pages.release(storage)
-    storages[storage._cdata] = pages.whole_pages(storage)
-    weakref.finalize(storage, _forget, storage._cdata).atexit = False
+    pages.zero(storage)
+    register.mark_batch(storage, pages.whole_pages(storage), freed=_require_unread)
     return new
-
-
-def _forget(storage: int) -> None:
-    _require_unread(storages.pop(storage))
 
 
 def _require_unread(blank: range) -> None:
     if not pages.are_untouched(blank):
-        _run_again()
+        _report_a_read()
 
 
 def require_all_unread() -> None:
-    for blank in list(storages.values()):
+    for blank in register.pages_of_batches():
         _require_unread(blank)
 
 
 def _is_blank(tensor: Tensor) -> bool:
     is_stored = tensor.is_cpu and torch._C._has_storage(tensor)
-    return is_stored and tensor.untyped_storage()._cdata in storages
+    return is_stored and register.of_storage(tensor.untyped_storage()) is Content.BATCH
 
 
 def _pin(original: Around, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -138,8 +128,8 @@ def used(inputs: list[Tensor], *, drops_values: Callable[[Tensor], bool]) -> Ite
     """Lets an operation run only if it has no use for the values of its blank inputs."""
     batches = list(filter(_is_blank, inputs))
     if any(batch.numel() <= _LARGE or not drops_values(batch) for batch in batches):
-        _run_again()
-    moved = [storages[batch.untyped_storage()._cdata] for batch in batches]
+        _report_a_read()
+    moved = [pages.whole_pages(batch.untyped_storage()) for batch in batches]
     for blank in moved:
         _require_unread(blank)
     yield
@@ -154,12 +144,12 @@ def _guard_raw_reads() -> None:
 
     def of_tensor(original: Around, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
         if _is_blank(tensor):
-            _run_again()
+            _report_a_read()
         return original(tensor, *args, **kwargs)
 
     def of_storage(original: Around, storage: Any) -> Any:
-        if getattr(storage, "_untyped_storage", storage)._cdata in storages:
-            _run_again()
+        if register.of_storage(getattr(storage, "_untyped_storage", storage)) is Content.BATCH:
+            _report_a_read()
         return original(storage)
 
     for name in ("numpy", "tolist", "data_ptr", "__dlpack__"):
@@ -169,7 +159,6 @@ def _guard_raw_reads() -> None:
     wrap(Tensor, "pin_memory", _pin)
 
 
-def _run_again() -> None:
-    plan = Plan.read(boot.current.plan)
-    events.emit("again", plan.following(runs=plan.runs, has_real_batches=True))
+def _report_a_read() -> None:
+    events.obstacle("batch_read")
     events.fail("the script reads a batch on the host, which this run had left blank")

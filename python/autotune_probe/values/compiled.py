@@ -18,8 +18,9 @@ from torch.fx.node import map_arg
 
 from ..patching import wrap
 from ..tensors.host_view import on_host
-from ..tensors.operations import Kind, kind_of
+from ..tensors.operations import Kind, kind_of, tensors_in
 from . import dispatch
+from .blanks import register
 
 _Run = Callable[[list[Any]], Any]
 
@@ -82,18 +83,20 @@ class GraphValues:
     def around(self, run: _Run) -> _Run:
         def run_with_values(inputs: list[Any]) -> Any:
             # The graph empties this list to free its inputs early, so none may be kept here.
-            given = {dispatch._address(item) for item in inputs if isinstance(item, Tensor)}
+            given = {dispatch.address_of(item) for item in inputs if isinstance(item, Tensor)}
             with dispatch.suspended():
                 known, invented = self._compute(inputs)
             outputs = run(inputs)
             with dispatch.suspended():
-                new = dispatch._tensors(outputs)
-                dispatch.make_blank([item for item in new if dispatch._address(item) not in given])
+                new = tensors_in(outputs)
+                dispatch.make_blank(
+                    [item for item in new if dispatch.address_of(item) not in given]
+                )
                 for position, result in known.items():
                     with contextlib.suppress(RuntimeError):  # An expanded view cannot be written.
                         on_host(outputs[position]).copy_(result)
                         if not invented:
-                            dispatch._forget(outputs[position])
+                            register.mark_result(outputs[position], None)
             return outputs
 
         run_with_values._boxed_call = True  # type: ignore[attr-defined]
@@ -101,7 +104,7 @@ class GraphValues:
 
     def _compute(self, inputs: list[Any]) -> tuple[dict[int, Tensor], bool]:
         used = {node: inputs[position] for position, node in self._inputs.items()}
-        invented = any(map(dispatch._is_invented, dispatch._tensors(list(used.values()))))
+        invented = any(map(register.of_result, tensors_in(list(used.values()))))
         found = {node: on_host(value) for node, value in used.items()}
         try:
             for node, operation, args, kwargs in self._steps:

@@ -20,14 +20,15 @@ import torch.utils.checkpoint
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
-from .. import boot, events
+from .. import events, worker
 from ..patching import Around, pause_tracing, resume_tracing, wrap, wrap_if_there
 from ..speed.backward import watched
 from ..speed.work import work
-from ..tensors.host_view import on_host, without_copying, zero
-from ..tensors.numbers import as_tensors
-from ..tensors.operations import Kind, kind_of
+from ..tensors.host_view import on_host, without_copying
+from ..tensors.operations import Kind, as_tensors, kind_of, tensors_in
+from ..tensors.pages import zero
 from . import blank_batches, scratch
+from .blanks import Content, register
 from .weights import skipping
 
 #: The most elements in any tensor of an operation that is still computed.
@@ -40,10 +41,6 @@ _SMALL_ACTIVATION = 1 << 12
 #: A selection from fewer elements cannot matter to memory.
 _NOTABLE_SELECTION = 1 << 10
 
-#: The addresses of storages that hold zeros in place of values.
-_blank: set[int] = set()
-#: Those, and the storages that were computed from them.
-_invented: set[int] = set()
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
 _aten = torch.ops.aten
 _COPIES = {_aten._to_copy.default, _aten.clone.default}
@@ -58,47 +55,32 @@ class Tally:
     reads = 0
     #: Of all the tensors that those made on the card.
     bytes = 0
-    #: Set late in a rehearsal, when no floating-point result is worth much work.
-    is_thrifty = False
-    #: Set for a library that flattens weights and gradients, which then look like scores or boxes.
-    has_flat_weights = False
+    is_thrifty = has_flat_weights = False
+
+    def add_operations(self, count: int) -> None:
+        self.operations += count
+
+    def be_thrifty(self, is_thrifty: bool) -> None:
+        """Late in a rehearsal, no floating-point result is worth much work."""
+        self.is_thrifty = is_thrifty
+
+    def expect_flat_weights(self) -> None:
+        """Some libraries flatten weights and gradients, which then look like scores or boxes."""
+        self.has_flat_weights = True
 
 
 tally = Tally()
 
 
-def _tensors(value: Any) -> list[Tensor]:
-    if isinstance(value, Tensor):
-        return [value]
-    if isinstance(value, (list, tuple)):
-        return [tensor for item in value for tensor in _tensors(item)]
-    return []
-
-
-def _address(tensor: Tensor) -> int:
+def address_of(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
-
-
-def _is_invented(tensor: Tensor) -> bool:
-    return _address(tensor) in _invented
-
-
-def distrust(tensor: Tensor) -> None:
-    _blank.add(_address(tensor))
-    _invented.add(_address(tensor))
-
-
-def _forget(tensor: Tensor) -> None:
-    _blank.discard(_address(tensor))
-    _invented.discard(_address(tensor))
 
 
 def make_blank(tensors: list[Tensor]) -> None:
     for tensor in tensors:
         if tensor.is_cuda and type(tensor) is Tensor and torch._C._has_storage(tensor):
-            zero(tensor)
-            _blank.add(_address(tensor))
-            _invented.add(_address(tensor))
+            zero(tensor.untyped_storage())
+            register.mark_result(tensor, Content.BLANK)
 
 
 def _is_small(tensor: Tensor) -> bool:
@@ -123,7 +105,9 @@ def _is_worth_computing(kind: Kind, inputs: list[Tensor], outputs: list[Tensor])
     if gives_indices or not any(tensor.is_floating_point() for tensor in outputs):
         return largest <= _SMALL_IF_EXACT
     # Box regressions are blank too, but flat, and must be decoded to give any proposals.
-    activation = any(tensor.dim() > 2 and _address(tensor) in _blank for tensor in inputs)
+    activation = any(
+        each.dim() > 2 and register.of_result(each) is Content.BLANK for each in inputs
+    )
     return not activation and all(map(_is_small, inputs + outputs))
 
 
@@ -141,25 +125,23 @@ def _drops_values(operation: Any, args: Any, kwargs: Any, source: Tensor) -> boo
 def _compute(
     operation: Any, args: Any, kwargs: Any, inputs: list[Tensor], outputs: list[Tensor]
 ) -> None:
-    invented = any(map(_is_invented, inputs))
-    results = _tensors(operation(*on_host(args), **on_host(kwargs)))
-    known = set(map(_address, inputs))
+    invented = any(map(register.of_result, inputs))
+    results = tensors_in(operation(*on_host(args), **on_host(kwargs)))
+    known = set(map(address_of, inputs))
     for output, result in zip(outputs, results):
-        address = _address(output)
         if invented and result.is_floating_point():
             # Zeros divide to NaN, at which scripts stop.
             result.nan_to_num_(0.0, 0.0 if result.dim() == 0 else None)
-        if address not in known:
+        if address_of(output) not in known:
             on_host(output).copy_(result)
-        _blank.discard(address)
-        (_invented.add if invented else _invented.discard)(address)
+        register.mark_result(output, Content.DERIVED if invented else None)
 
 
 def _run(kind: Kind, operation: Any, args: Any, kwargs: Any, inputs: list[Tensor]) -> Any:
     # A new tensor on the card is computed or made blank below.
     is_copy = operation in _COPIES and args[0].numel() > _SMALL_ACTIVATION
     result = without_copying(operation, args, kwargs) if is_copy else operation(*args, **kwargs)
-    outputs = _tensors(result)
+    outputs = tensors_in(result)
     if not outputs or not any(tensor.is_cuda for tensor in inputs + outputs):
         return result
     _refuse_other_layouts(outputs)
@@ -168,17 +150,17 @@ def _run(kind: Kind, operation: Any, args: Any, kwargs: Any, inputs: list[Tensor
     if _is_worth_computing(kind, inputs, outputs):
         if operation in _ZEROS and result.is_cuda:
             # Written out, an optimizer's state for a model's many small shards would fill the host.
-            zero(result)
-            _forget(result)
+            zero(result.untyped_storage())
+            register.mark_result(result, None)
             return result
         # The CPU lacks some kernels, and stand-in values can be out of range.
         with contextlib.suppress(RuntimeError, IndexError, TypeError, ValueError):
             _compute(operation, args, kwargs, inputs, outputs)
             return result
-    known = set(map(_address, inputs))
-    make_blank([tensor for tensor in outputs if _address(tensor) not in known])
+    known = set(map(address_of, inputs))
+    make_blank([tensor for tensor in outputs if address_of(tensor) not in known])
     if kind is Kind.EMPTY:
-        _forget(result)
+        register.mark_result(result, None)
     elif operation is _aten.all.default:
         on_host(result).fill_(True)
     return result
@@ -198,7 +180,7 @@ def _to_card(value: Any, like: Tensor, room: Any = ()) -> Any:
     placed = room[0] if room else torch.empty(0, dtype=value.dtype, device=like.device)
     placed.resize_(value.shape)
     on_host(placed).copy_(value)
-    _forget(placed)
+    register.mark_result(placed, None)
     return placed
 
 
@@ -206,7 +188,11 @@ def _read_values(operation: Any, args: Any, kwargs: Any, card_input: Tensor) -> 
     tally.reads += 1
     found = operation(*on_host(args), **on_host(kwargs))
     result = _to_card(found, card_input, scratch.results_with_temporaries(operation, args, kwargs))
-    if _tensors(result) and _is_invented(card_input) and not scratch.library(operation._opname):
+    if (
+        tensors_in(result)
+        and register.of_result(card_input)
+        and not scratch.library(operation._opname)
+    ):
         _note_selection(card_input)
     return result
 
@@ -224,14 +210,14 @@ def _nonzero(tensor: Tensor) -> Any:
 
 def _shows_a_stand_in(kind: Kind, on_card: list[Tensor], result: Any) -> bool:
     """Values that stay on the card cannot reach a file."""
-    leaves_card = kind is Kind.READS_VALUES or any(each.is_cpu for each in _tensors(result))
-    return leaves_card and any(map(_is_invented, on_card))
+    leaves_card = kind is Kind.READS_VALUES or any(each.is_cpu for each in tensors_in(result))
+    return leaves_card and any(map(register.of_result, on_card))
 
 
 def _answer(kind: Kind, operation: Any, args: Any, kwargs: Any, inputs: list[Tensor]) -> Any:
     result = skipping.answer(operation, args, kwargs, inputs)
     if result is not skipping.RUNS:
-        make_blank(_tensors(result))
+        make_blank(tensors_in(result))
         return result
     on_card = [tensor for tensor in inputs if tensor.is_cuda]
     if on_card:
@@ -243,8 +229,8 @@ def _answer(kind: Kind, operation: Any, args: Any, kwargs: Any, inputs: list[Ten
         result = _read_values(operation, args, kwargs, on_card[0])
     else:
         result = _run(kind, operation, args, kwargs, inputs)
-    if not boot.current.worker.has_made_up and _shows_a_stand_in(kind, on_card, result):
-        boot.current.worker.before_making_up()
+    if not worker.has_made_up and _shows_a_stand_in(kind, on_card, result):
+        worker.before_making_up()
     if work.is_on:
         work.note(operation, args, kwargs, result)
     return result
@@ -280,8 +266,8 @@ class _Values(TorchDispatchMode):
             with _active():
                 key = torch._C.DispatchKey.CompositeImplicitAutograd
                 return operation._op_dk(key, *args, **kwargs)
-        inputs = _tensors(args) + _tensors(list(kwargs.values()))
-        if not blank_batches.storages:
+        inputs = tensors_in(args) + tensors_in(list(kwargs.values()))
+        if not register.batch_count:
             return _answer(kind, operation, args, kwargs, inputs)
         drops_values = partial(_drops_values, operation, args, kwargs)
         with blank_batches.used(inputs, drops_values=drops_values):
@@ -343,10 +329,11 @@ def install(parameters: Callable[[], list[Tensor]]) -> None:
         with suspended():
             with watched(not torch._C._len_torch_dispatch_stack()):
                 gradients = original(*args, **kwargs)
-            make_blank(_tensors(gradients or [tensor.grad for tensor in parameters()]))
+            make_blank(tensors_in(gradients or [tensor.grad for tensor in parameters()]))
         return gradients
 
     os.environ["AUTOTUNE_PHANTOM_VALUE_BYTES"] = str(_SMALL * 8)
+    os.register_at_fork(after_in_child=register.after_fork)
     wrap(torch.autograd, "backward", backward)
     wrap(torch.autograd, "grad", backward)
     # Python code that runs inside backward may look at values again.
@@ -356,6 +343,7 @@ def install(parameters: Callable[[], list[Tensor]]) -> None:
     wrap(torch.utils.checkpoint._CheckpointFrame, "__init__", _new_checkpoint)
     # A mode belongs to one thread, and DataParallel starts one for each card.
     wrap(threading.Thread, "_bootstrap_inner", _with_values)
+    wrap(torch.nn.Module, "state_dict", _without_values)
     wrap(torch.utils.data._utils.worker, "_worker_loop", _without_values)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -11,6 +11,7 @@ import torch
 from ..speed import launches
 from ..speed.work import work
 from . import dispatch
+from .blanks import Content, register
 
 _SAMPLE_BYTES = 4096
 
@@ -24,7 +25,7 @@ def note_launch(arguments: Sequence[Any]) -> None:
             storage = tensor.untyped_storage()
             start = ctypes.string_at(storage.data_ptr(), min(storage.nbytes(), _SAMPLE_BYTES))
             if not start.strip(b"\0"):
-                dispatch.distrust(tensor)
+                register.mark_result(tensor, Content.BLANK)
 
 
 def note_generated_launch(names: Sequence[str], arguments: Sequence[Any]) -> None:

@@ -7,26 +7,27 @@ import ctypes
 import os
 import re
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from .. import events
 from ..patching import Around, wrap
-from ..ranks import world
 from ..speed import backward
-from ..trial import Trial
-from . import architecture, cudnn, dispatch, saving
+from . import architecture, saving
 
 _TURING = (7, 5)
 
 
-def install(trial: Trial) -> None:
-    os.environ["AUTOTUNE_PHANTOM_MAIL"] = trial.subfolder("mail")
+def install(mail: str, count_cards: Callable[[], int], has_cudnn_plans: bool) -> None:
+    os.environ["AUTOTUNE_PHANTOM_MAIL"] = mail
     _stand_in_for_a_dropped_card()
     torch.cuda._lazy_call(_check_card)
     architecture.install()
-    wrap(torch.cuda, "_device_count_nvml", _count_cards)
+    # As on a real card this does not start CUDA, so a script may still fork or pick its card.
+    visible = torch.cuda._parse_visible_devices
+    wrap(torch.cuda, "_device_count_nvml", lambda _original: min(len(visible()), count_cards()))
     # It is missing if the script cleared LD_PRELOAD, which `_check_card` reports.
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).autotune_on_own_runtime(_OWN_RUNTIME_CALLBACK)
@@ -37,15 +38,10 @@ def install(trial: Trial) -> None:
     # Zeros are no valid scale or probability.
     torch.distributions.Distribution.set_default_validate_args(False)
     saving.install()
-    cudnn.install(trial)
+    if has_cudnn_plans:
+        # PyTorch reads this at its first convolution. `plans.c` answers the newer API.
+        os.environ["TORCH_CUDNN_V8_API_DISABLED"] = "0"
     backward.install()
-    dispatch.install(trial.progress.parameters)
-
-
-def _count_cards(_original: Around) -> int:
-    """As on a real card this does not start CUDA, so a script may still fork or pick its card."""
-    count, visible = world.card_count(), torch.cuda._parse_visible_devices()
-    return min(len(visible), count)
 
 
 def _check_card() -> None:

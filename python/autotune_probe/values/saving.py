@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from .. import boot
-from ..patching import Around, wrap, wrap_if_there
+from .. import worker
+from ..patching import Around, wrap_if_there
 from . import dispatch
 from .weights.checkpoints import is_hole
 
@@ -38,7 +38,7 @@ def install() -> None:
         def in_place(storage: Any) -> Any:
             if not storage.is_cuda:
                 return copied(storage)
-            boot.current.worker.before_making_up()
+            worker.before_making_up()
             on_card.add(storage.data_ptr())
             make = torch._C._construct_storage_from_data_pointer
             return make(storage.data_ptr(), torch.device("cpu"), storage.nbytes())
@@ -51,9 +51,4 @@ def install() -> None:
         finally:
             storages.cpu = copied
 
-    def without_values(original: Around, *args: Any, **kwargs: Any) -> Any:
-        with dispatch.suspended():
-            return original(*args, **kwargs)
-
-    wrap(torch.nn.Module, "state_dict", without_values)
     wrap_if_there(torch.serialization, "_save", save)

@@ -5,13 +5,16 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .. import events
-from . import architecture, cudnn
+from . import architecture
 
 #: cuFFT's manual allows for eight times the data, so less than this is lost in any headroom.
 _NOTABLE_BYTES = 4 << 20
+#: The first release of cuDNN that can plan for a card that is only described.
+_PLANS_WITHOUT_A_CARD = 90800
 _FACTORISATIONS = (
     "cholesky det eig eigh eigvals geqrf householder inv ldl lstsq lu ormqr qr slogdet solve svd"
 )
@@ -33,13 +36,20 @@ def library(name: str) -> str | None:
 def note(operation: Any, inputs: list[Tensor]) -> None:
     name = operation._opname
     architecture.note(operation, inputs)
-    if "convolution" in name:
-        cudnn.note_convolution()
+    if "convolution" in name and torch.backends.cudnn.enabled:
+        _report_cudnn()
     elif library(name):
         size = max(tensor.numel() * tensor.element_size() for tensor in inputs)
         if size >= _NOTABLE_BYTES:
             figures = {"library": library(name), "operation": name.strip("_"), "bytes": size}
             events.warn("scratch_not_counted", **figures)
+
+
+@functools.cache
+def _report_cudnn() -> None:
+    """A second run of a script that fits takes its workspaces from cuDNN's own plans."""
+    can_plan = (torch.backends.cudnn.version() or 0) >= _PLANS_WITHOUT_A_CARD
+    events.emit("cudnn", "can_plan" if can_plan else "cannot_plan")
 
 
 def results_with_temporaries(operation: Any, args: Any, kwargs: Any) -> tuple[Tensor, ...]:

@@ -1,1 +1,1 @@
-"""Warm trials: a nursery imports the script's libraries once, and forks for each trial."""
+"""A script's side of warm trials: a nursery's recipe, and the stub that asks it for a fork."""

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import events
-from ..patching import Around, is_installed, wrap
-from ..trial import Trial
+from ..inputs import Log
+from ..patching import Around, is_installed, stack, wrap
+from ..surroundings import Surroundings
 from . import stub
 
 
@@ -33,14 +34,8 @@ def _is_installed(name: str) -> bool:
 
 def _is_inside_an_import() -> bool:
     """Whether an installed module is being imported, and so is the cause of this import."""
-    frame: Any = sys._getframe()
-    while frame:
-        code = frame.f_code
-        is_main = frame.f_globals.get("__name__") == "__main__"
-        if code.co_name == "<module>" and not is_main and is_installed(code.co_filename):
-            return True
-        frame = frame.f_back
-    return False
+    codes = (frame.f_code for frame in stack() if frame.f_globals.get("__name__") != "__main__")
+    return any(code.co_name == "<module>" and is_installed(code.co_filename) for code in codes)
 
 
 def _is_in_every_trial(name: str) -> bool:
@@ -51,13 +46,13 @@ def _is_in_every_trial(name: str) -> bool:
 
 
 class Recipe:
-    def __init__(self, trial: Trial) -> None:
-        self._trial, self._start = trial, stub.describe()
+    def __init__(self, surroundings: Surroundings, reads: Log) -> None:
+        self._surroundings, self._reads, self._start = surroundings, reads, stub.describe()
         #: In the order in which their imports began, which is one that works.
         self._modules: dict[str, None] = {}
         #: Those among them that the script asked for, and that another configuration might not.
         self._optional: list[str] = []
-        self._is_leaving_out = False
+        self._is_leaving_out = self._has_called_a_model = False
         #: For each variable that was set: whether that came too late for the imports to see.
         self._is_late: dict[str, bool] = {}
         sys.meta_path.insert(0, self)
@@ -66,11 +61,14 @@ class Recipe:
         """Once the probe has set its own, since only the script's first change of each counts."""
         watch_changes(self._changed)
 
+    def note_a_model_call(self) -> None:
+        self._has_called_a_model = True
+
     def find_spec(self, name: str, *_where: object, **_target: object) -> None:
         if not _is_inside_an_import():
             is_optional = not _is_in_every_trial(name)
             # A trial that stops sooner than this one would not have it.
-            self._is_leaving_out = is_optional and self._trial.has_called_a_model
+            self._is_leaving_out = is_optional and self._has_called_a_model
             if is_optional:
                 self._optional.append(name)
         if not self._is_leaving_out:
@@ -79,7 +77,7 @@ class Recipe:
     def _changed(self, name: str, _value: str | None) -> None:
         if name not in self._is_late:
             has_torch = "torch" in sys.modules
-            self._is_late[name] = has_torch and name in self._trial.reads.variables()
+            self._is_late[name] = has_torch and name in self._reads.variables()
 
     def tell(self) -> None:
         if self._start is None:
@@ -87,8 +85,8 @@ class Recipe:
         modules = [*filter(_is_installed, list(self._modules))]
         steps = {
             "start": self._start,
-            "folder": self._trial.folder,
-            "shadow": self._trial.shadow,
+            "folder": self._surroundings.folder,
+            "shadow": self._surroundings.shadow,
             "modules": modules,
             "optional": sorted({*self._optional} & {*modules}),
             "set_late": [name for name, is_late in self._is_late.items() if is_late],

@@ -16,7 +16,7 @@ use std::slice;
 use super::cards::CardUse;
 use crate::exec::protocol::{Finished, Job, News, Runnable};
 use crate::record::{Outcome, Reason};
-use crate::script::{Launch, Plans};
+use crate::script::{Findings, Launch};
 
 /// Of a job that is lost each time.
 const MOST_ATTEMPTS: usize = 5;
@@ -52,7 +52,7 @@ pub(super) enum Preparation {
 #[derive(Clone)]
 pub(super) struct Ran {
     pub finished: Finished,
-    pub plans: Plans,
+    pub findings: Findings,
     pub data: DataUse,
     pub card: CardUse,
 }
@@ -160,7 +160,7 @@ impl From<Finished> for Ran {
     fn from(finished: Finished) -> Self {
         Self {
             finished,
-            plans: Plans::default(),
+            findings: Findings::default(),
             data: DataUse::default(),
             card: CardUse::default(),
         }

@@ -102,20 +102,20 @@ fn run(
         }
         true
     })?;
-    let mut plans = run.plans();
+    let mut findings = run.findings();
     let (mut report, offer) = match ended {
         Ok(status) => {
             let (log, host) = (&log, host.peak());
             run.interpret(CommandEnding { status, log, host }, &mut seen)
         }
         Err(cut) => {
-            plans.again = None;
+            findings.again = None;
             (cut.report(job), None)
         }
     };
     run.annotate(&mut report, &mut log, &seen);
     let ran = Ran {
-        plans,
+        findings,
         ..Finished { report, log }.into()
     };
     Ok(Ended { ran, seen, offer })

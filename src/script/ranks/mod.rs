@@ -26,15 +26,26 @@ impl Launch {
     pub fn for_ranks(&self, overhead_bytes: u64) -> Self {
         let context_bytes = Reserve::context_bytes(overhead_bytes);
         let step = ["SLURM_JOB_ID", "SLURM_STEP_ID"].map(|name| env::var(name).unwrap_or_default());
-        self.ordering("AUTOTUNE_CONTEXT_BYTES", &context_bytes.to_string())
-            .ordering("AUTOTUNE_SLURM_STEP", &step.join("."))
+        self.ordering(|orders| {
+            (orders.context_bytes, orders.slurm_step) = (context_bytes, step.join("."))
+        })
     }
 
+    /// The same command, as if its space had asked for these ranks.
     pub fn running(&self, ranks: Running) -> Self {
-        match ranks {
-            Running::Pair => self.ordering(WANTED, "pair"),
-            Running::All => self.ordering(WANTED, "all"),
-        }
+        let wanted = match ranks {
+            Running::Pair => "pair",
+            Running::All => "all",
+        };
+        let mut launch = self.clone();
+        launch.env.insert(WANTED.into(), wanted.into());
+        launch
+    }
+
+    /// The same command, with the ranks that `other` runs.
+    pub(super) fn running_as(mut self, other: &Self) -> Self {
+        (self.env).extend(other.env.get(WANTED).map(|it| (WANTED.into(), it.clone())));
+        self
     }
 
     /// Whether its space asks for every rank to run.

@@ -34,7 +34,7 @@ pub(in crate::script) fn fits_from(
     // This comes before the other reasons, so that they hide no fault of the model.
     let replay = trace.replay(judge.limits.budget_bytes, reserved_bytes)?;
     // A fit must also hold in a second run, under the budgets that it is close to.
-    let can_plan = |it: &ProbeRecord| matches!(it.plans.cudnn, Some(Cudnn::CanPlan));
+    let can_plan = |it: &ProbeRecord| matches!(it.findings.cudnn, Some(Cudnn::CanPlan));
     if judge.rehearses && judge.records.iter().any(can_plan) {
         return Err(NoReplay::CudnnPlans);
     }

@@ -211,12 +211,12 @@ fn cudnns_plans_bring_vgg_within_five_percent_of_a_real_card() {
 #[test]
 fn what_fails_with_cudnns_plans_does_not_fit() {
     let source = "
-import os, torch
+import json, os, torch
 layer = torch.nn.Conv2d(8, 8, 3).cuda()
 held = torch.empty(600 << 20, dtype=torch.uint8, device='cuda')
 for _ in range(3):
     layer(torch.ones(1, 8, 8, 8, device='cuda')).sum().backward()
-    if 'AUTOTUNE_CUDNN_PLANS' in os.environ:
+    if json.loads(os.environ['AUTOTUNE_ORDERS'])['has_cudnn_plans']:
         torch.empty(2000 << 20, dtype=torch.uint8, device='cuda')
 ";
     let entry = check(&script(source, ""), &budget(1000)).exits(3).json();

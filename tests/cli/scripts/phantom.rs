@@ -57,7 +57,8 @@ fn the_probes_path_for_real_cards_caps_memory_too() {
         command,
         "[env]\nPYTHONPATH = \".\"\n[space]\nbatch_size = [16, 128]",
     );
-    let real = "from autotune_probe import boot\nboot.current.on_phantom = False";
+    let real = "from autotune_probe.boot import current as probe\n\
+        probe.surroundings = probe.surroundings._replace(on_phantom=False)";
     let best = search(
         scratch.write("sitecustomize.py", real),
         "--gpu-mem 1000MiB --overhead 750MiB",

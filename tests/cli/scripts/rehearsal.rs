@@ -54,11 +54,13 @@ fn gradients_that_outweigh_the_activations_leave_no_doubt_about_steps_that_coast
 
 #[test]
 fn a_search_steps_down_from_a_late_peak_that_early_stopping_would_have_hidden() {
-    let scratch = with_events("unfreeze", "{ min = 32, max = 128, step = 32 }");
+    let scratch = with_events("unfreeze", "{ min = 8, max = 512, step = 8 }");
     let best = search(&scratch, &budget(1000));
-    let unfrozen = with_events("", "{ min = 32, max = 128, step = 32 }");
+    let unfrozen = with_events("", "{ min = 8, max = 512, step = 8 }");
     let expected = search(&unfrozen, &(budget(1000) + " --rehearse off"));
     assert_eq!(best["config"], expected["config"]);
+    let journal = scratch.read("results/space/trials.jsonl");
+    assert!(journal.contains(r#"{"what":"epoch","ground":"repeated","count":"#));
     assert_eq!(
         (&best["proven"], &expected["proven"]),
         (&true.into(), &false.into())
@@ -160,7 +162,8 @@ fn an_answer_that_did_not_see_the_end_says_so() {
 #[test]
 fn without_protection_for_files_it_stops_before_the_code_after_the_loop() {
     let scratch = with_events("test", "16\n[env]\nPYTHONPATH = \".\"");
-    let unprotected = "from autotune_probe import boot\nboot.current.files_are_protected = False";
+    let unprotected = "from autotune_probe.boot import current as probe\n\
+        probe.surroundings = probe.surroundings._replace(isolation='none')";
     let run = check(
         scratch.write("sitecustomize.py", unprotected),
         &budget(1000),

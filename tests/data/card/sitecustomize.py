@@ -10,7 +10,7 @@ import os
 from autotune_probe import boot
 from autotune_probe.patching import when_imported, wrap
 
-boot.current.on_phantom = False
+boot.current.surroundings = boot.current.surroundings._replace(on_phantom=False)
 kept = []
 
 

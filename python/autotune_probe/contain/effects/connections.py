@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from ...patching import Around, when_imported, wrap
+from ...patching import Around, stack, when_imported, wrap
 
 #: A variable of the context, since asynchronous clients connect in tasks of their own.
 _is_judged = contextvars.ContextVar("is_judged", default=False)
@@ -32,13 +32,9 @@ def judged(is_judged: bool = True) -> Iterator[None]:
 def _is_for_http_client() -> bool:
     """Its subclasses connect in their own ways, and all send through its `putrequest`."""
     client = sys.modules.get("http.client")
-    frame: Any = sys._getframe()
-    while client and frame:
-        is_connecting = frame.f_code.co_name in ("connect", "_new_conn")
-        if is_connecting and isinstance(frame.f_locals.get("self"), client.HTTPConnection):
-            return True
-        frame = frame.f_back
-    return False
+    connecting = (frame for frame in stack() if frame.f_code.co_name in ("connect", "_new_conn"))
+    owners = (frame.f_locals.get("self") for frame in connecting)
+    return client is not None and any(isinstance(it, client.HTTPConnection) for it in owners)
 
 
 def install(folder: str) -> None:

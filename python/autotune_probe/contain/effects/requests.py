@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from ... import boot
+from ... import worker
 
 #: Services that sign in, or say what to fetch, in answer to a POST.
 _READING_POSTS = (
@@ -71,7 +71,7 @@ def reading() -> Iterator[None]:
 
 @functools.cache
 def report(what: str) -> None:
-    boot.current.worker.before_making_up()
+    worker.before_making_up()
     print(f"autotune held back {what} in this trial; see AUTOTUNE_ALLOW", file=sys.stderr)
 
 

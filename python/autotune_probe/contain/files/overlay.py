@@ -16,7 +16,7 @@ import posix
 import shutil
 import stat
 
-from ...trial import Trial
+from ...surroundings import Surroundings
 
 #: A larger file that is opened for update is taken for a dataset.
 _LARGEST_COPY = 256 << 20
@@ -49,15 +49,15 @@ def _make_folders(path: str) -> None:
 
 
 class Overlay:
-    def __init__(self, trial: Trial) -> None:
-        self._shadow = os.path.realpath(trial.shadow)
-        self._list_of_removed = os.path.join(trial.folder, "removed")
+    def __init__(self, surroundings: Surroundings) -> None:
+        self._shadow = os.path.realpath(surroundings.shadow)
+        self._list_of_removed = os.path.join(surroundings.folder, "removed")
         self.start_trial()
         # The deepest folder decides.
         rules = {"/dev/shm": True}
-        real = ["/dev", "/proc", "/sys", trial.folder, *trial.real_folders]
+        real = ["/dev", "/proc", "/sys", surroundings.folder, *surroundings.real_folders]
         rules.update(dict.fromkeys(real, False))
-        self._is_idle = trial.isolation == "namespace"
+        self._is_idle = surroundings.isolation == "namespace"
         if self._is_idle:
             rules = {"/": False}
         self._rules = sorted(rules.items(), key=lambda rule: -len(rule[0]))

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ...patching import Around, when_imported, wrap_if_there
-from ...trial import Trial
+from ...surroundings import Surroundings
 from . import mounts
 from .overlay import Overlay
 
@@ -203,13 +203,12 @@ def _update_pathlib() -> None:
                 setattr(accessor, name, replacement)
 
 
-def install(trial: Trial) -> None:
+def install(surroundings: Surroundings, overlay: Overlay) -> None:
     def on_overlay(around: Around) -> Around:
         return functools.partial(around, overlay)
 
-    overlay = trial.overlay
-    os.environ["TMPDIR"] = trial.subfolder("tmp")
-    if trial.isolation == "namespace":
+    os.environ["TMPDIR"] = surroundings.subfolder("tmp")
+    if surroundings.isolation == "namespace":
         for name, around in mounts.workarounds().items():
             _Replacement(os, name, around)
         _update_pathlib()

@@ -17,8 +17,9 @@ from torch import Tensor
 
 from ...patching import Around, wrap
 from ...tensors import pages
+from ..blanks import Content, register
 from . import needs
-from .ledger import LARGE, REAL_BYTES, Content, is_large, ledger
+from .tracker import LARGE, REAL_BYTES, is_large, tracker
 
 #: Both of PyTorch's formats start with the names of their tensors.
 _NAMES_BYTES = 64 << 10
@@ -39,7 +40,7 @@ def _from_file(original: Around, filename: Any, shared: bool = False, nbytes: in
             mapping = _map_if_weights(file.fileno())
         if mapping:
             whole = torch.frombuffer(mapping, dtype=torch.uint8, count=nbytes)
-            ledger.mark_checkpoint(mapping, whole.data_ptr())
+            tracker.mark_checkpoint(mapping, whole.data_ptr())
             return whole.untyped_storage()
     return original(filename, shared, nbytes)
 
@@ -58,7 +59,7 @@ class _Reader:
             return self._archive.get_storage_from_record(name, size, kind)
         offset = self._archive.get_record_offset(name)
         record = torch.frombuffer(self._mapping, dtype=torch.uint8, count=size, offset=offset)
-        ledger.mark(record, Content.MAPPED)
+        tracker.mark(record, Content.MAPPED)
         return record
 
 
@@ -75,7 +76,7 @@ def _open_archive(original: Around, opener: Any, file: Any) -> None:
 
 def is_hole(storage: Any) -> bool:
     is_storage = isinstance(storage, torch.UntypedStorage)
-    return is_storage and ledger.stored_content(storage) in (Content.BLANK, Content.LOST)
+    return is_storage and register.of_storage(storage) in (Content.BLANK, Content.LOST)
 
 
 class _HoleFinder(pickle.Pickler):

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_map
 
-from ...patching import is_ours
+from ...patching import is_ours, stack
 from ...tensors import pages
+from ..blanks import Content
 from . import needs
-from .ledger import Content, is_large, ledger
+from .tracker import is_large, tracker
 
 #: The answer for an operation that has to run.
 RUNS = object()
@@ -29,7 +29,7 @@ _PYTORCH = os.path.dirname(torch.__file__)
 
 def answer(operation: Any, args: Any, kwargs: Any, inputs: list[Tensor]) -> Any:
     """The operation's result, or `RUNS`. Its tensors on the card are still to be made blank."""
-    if not ledger.skips:
+    if not tracker.skips:
         return RUNS
     if operation in _CONVERSIONS:
         return _convert(args[0], **kwargs)
@@ -42,7 +42,7 @@ def answer(operation: Any, args: Any, kwargs: Any, inputs: list[Tensor]) -> Any:
     if not inputs:
         is_initial = operation._opname in _INITIAL_VALUES and _is_for_a_parameter()
         return _initial_values(operation, args, kwargs) if is_initial else RUNS
-    contents = [ledger.content(tensor) for tensor in inputs]
+    contents = [tracker.content(tensor) for tensor in inputs]
     content = max(filter(None, contents), default=None)
     if not content:
         return RUNS
@@ -74,19 +74,19 @@ def _without_values(content: Content) -> Content:
 
 def _blank(new: Tensor, content: Content) -> Tensor:
     if new.is_cpu:
-        pages.release(new.untyped_storage())
+        pages.zero(new.untyped_storage())
     if not new.is_meta:
-        ledger.mark(new, _without_values(content) if new.is_cpu else Content.BLANK)
+        tracker.mark(new, _without_values(content) if new.is_cpu else Content.BLANK)
     return new
 
 
 def _empty(new: Tensor, inputs: list[Tensor]) -> Tensor:
     """Unwritten pages are how a new parameter is told from one that was made of data."""
     if new.is_cpu and is_large(new):
-        pages.release(new.untyped_storage())
+        pages.zero(new.untyped_storage())
         # As `to_empty` does, which registers no parameter.
         if any(isinstance(like, torch.nn.Parameter) and like.is_meta for like in inputs):
-            ledger.note_parameter(new)
+            tracker.note_parameter(new)
     return new
 
 
@@ -94,10 +94,10 @@ def _content_to_move(source: Tensor) -> Content | None:
     if not is_large(source):
         return None
     if not (source.is_cuda and isinstance(source, torch.nn.Parameter)):
-        return ledger.content(source)
+        return tracker.content(source)
     # A module moves each gradient after its parameter.
     if source.grad is not None and is_large(source.grad):
-        ledger.mark(source.grad, Content.BLANK)
+        tracker.mark(source.grad, Content.BLANK)
     return Content.BLANK
 
 
@@ -118,9 +118,9 @@ def _copy(target: Tensor, source: Tensor, non_blocking: bool = False) -> Any:
     if target.is_cuda:
         if not content:
             return RUNS
-        ledger.mark(target, Content.BLANK)
-    elif ledger.content(target) or (content and _is_unwritten(target)):
-        ledger.mark(target, _without_values(content or _content_of_data(source)))
+        tracker.mark(target, Content.BLANK)
+    elif tracker.content(target) or (content and _is_unwritten(target)):
+        tracker.mark(target, _without_values(content or _content_of_data(source)))
     else:
         if content is Content.LOST:
             needs.note_reading()
@@ -134,7 +134,7 @@ def _content_of_data(source: Tensor) -> Content:
 
 
 def _is_unwritten(tensor: Tensor) -> bool:
-    is_plain = tensor.is_cpu and is_large(tensor) and tensor.numel() not in ledger.real_sizes
+    is_plain = tensor.is_cpu and is_large(tensor) and tensor.numel() not in tracker.real_sizes
     return is_plain and pages.are_unwritten(tensor.untyped_storage())
 
 
@@ -150,18 +150,17 @@ def _stage(target: Tensor, source: Tensor, non_blocking: bool) -> None:
 
 def _is_for_a_parameter() -> bool:
     """As in `self.w = nn.Parameter(torch.randn(...))`, in a module's constructor."""
-    frame: Any = sys._getframe()
-    while frame and (is_ours(file := frame.f_code.co_filename) or file.startswith(_PYTORCH)):
-        frame = frame.f_back
-    names = frame.f_code.co_names if frame else ()
-    return "Parameter" in names and frame.f_code.co_name == "__init__"
+    for code in (frame.f_code for frame in stack()):
+        if not (is_ours(code.co_filename) or code.co_filename.startswith(_PYTORCH)):
+            return "Parameter" in code.co_names and code.co_name == "__init__"
+    return False
 
 
 def _initial_values(operation: Any, args: Any, kwargs: Any) -> Any:
     shaped = _on_meta(operation, args, kwargs)
     if shaped is RUNS or not (shaped.is_floating_point() and is_large(shaped)):
         return RUNS
-    if not ledger.may_go_blank(shaped):
+    if not tracker.may_go_blank(shaped):
         return RUNS
     return _blank(torch.empty_like(shaped, device="cpu"), Content.BLANK)
 
@@ -176,11 +175,11 @@ def _leave_unwritten(operation: Any, args: Any, kwargs: Any, content: Content) -
     places, returns = _written_arguments(operation), operation._schema.returns
     written = [args[at] if at < len(args) else kwargs.get(name) for at, name in places]
     tensors = [tensor for tensor in tree_flatten(written)[0] if tensor is not None]
-    weights = [tensor for tensor in tensors if ledger.content(tensor) or _is_unwritten(tensor)]
+    weights = [tensor for tensor in tensors if tracker.content(tensor) or _is_unwritten(tensor)]
     if not weights or len(returns) not in (0, len(written)):
         return RUNS
     for tensor in weights:
-        ledger.mark(tensor, _without_values(content))
+        tracker.mark(tensor, _without_values(content))
     return None if not returns else written[0] if len(written) == 1 else tuple(written)
 
 

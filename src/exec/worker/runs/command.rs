@@ -6,9 +6,9 @@ use super::{DataUse, History, OrRun, Order, Preparation, Ran};
 use crate::exec::protocol::{Finished, Job, News};
 use crate::gpu::size::GIB;
 use crate::record::{Device, NoReplay, Outcome, Reason, Unseen, UnseenKind, Warning};
-use crate::script::{Cudnn, Launch};
+use crate::script::{Again, Cudnn, Launch};
 
-/// The probe gives up sooner.
+/// Plans run out sooner.
 const MOST_OBSTACLES: usize = 7;
 /// The share of the timeout after which a rehearsal ends itself, with what it has seen.
 const REHEARSAL_CLOCK: f64 = 0.8;
@@ -20,20 +20,20 @@ pub(super) fn trial(reason: Reason, job: &Job, history: &mut History) -> OrRun<F
     };
     let rehearsal = Order::new(reason, &rehearsal);
     let Ran {
-        finished, plans, ..
+        finished, findings, ..
     } = past_obstacles(rehearsal.clone(), history)?;
     match finished.report.outcome {
         // A script may also hang after its loop, as one that serves its model does.
-        Outcome::Crash | Outcome::Timeout if plans.used_gpu => {
+        Outcome::Crash | Outcome::Timeout if findings.used_gpu => {
             let short = past_obstacles(Order::new(Reason::RehearsalFailed, job), history)?;
             Ok(in_place_of_rehearsal(short.finished, &finished))
         }
         Outcome::Fits => {
-            let planned = rehearsal.changed(Reason::CudnnPlans, |launch| match &plans.worst {
+            let planned = rehearsal.changed(Reason::CudnnPlans, |launch| match &findings.worst {
                 Some(worst) => launch.following(worst).with_cudnn_plans(),
                 None => launch.with_cudnn_plans(),
             });
-            with_workspaces(finished, plans.cudnn, planned, history)
+            with_workspaces(finished, findings.cudnn, planned, history)
         }
         _ => Ok(finished),
     }
@@ -95,8 +95,10 @@ fn with_workspaces(
 pub(super) fn past_obstacles(order: Order, history: &mut History) -> OrRun<Ran> {
     let mut ran = warm_or_cold(order.clone(), history)?;
     for _ in 0..MOST_OBSTACLES {
-        let Some(plan) = &ran.plans.again else { break };
-        let again = order.changed(Reason::Obstacle, |launch| launch.following(plan));
+        let Some(Again { obstacle, plan }) = &ran.findings.again else {
+            break;
+        };
+        let again = order.changed(Reason::Obstacle(*obstacle), |launch| launch.following(plan));
         let replaced = ran.finished.report.measurement.fits_from_bytes;
         ran = warm_or_cold(again, history)?;
         // Under a lower cap the earlier run may be the one to run out.
@@ -112,15 +114,15 @@ pub(super) fn past_obstacles(order: Order, history: &mut History) -> OrRun<Ran> 
 /// If a run fails as a fork, that may be why, so a cold one decides.
 fn warm_or_cold(order: Order, history: &mut History) -> OrRun<Ran> {
     let mut ran = with_data(order.clone(), history)?;
-    let mut why_cold = ran.plans.why_cold.take();
-    let is_final = why_cold.is_none() && ran.plans.again.is_none();
+    let mut why_cold = ran.findings.why_cold.take();
+    let is_final = why_cold.is_none() && ran.findings.again.is_none();
     let has_failed = ran.outcome() == Outcome::Crash && is_final;
     if let Some(nursery) = order.job.launch().and_then(Launch::nursery) {
-        let imported = &ran.plans.imported;
+        let imported = &ran.findings.imported;
         let unasked = nursery.expects.difference(imported).next().cloned();
         let unasked = unasked.filter(|_| is_final && ran.finished.report.has_verdict());
         history.news.push(News::Imported(imported.clone()));
-        if has_failed || ran.plans.must_run_cold || unasked.is_some() {
+        if has_failed || ran.findings.must_run_cold || unasked.is_some() {
             let cold = order.changed(Reason::Cold, |launch| launch.forked_from(None));
             ran = with_data(cold, history)?;
             why_cold = why_cold.or(match (unasked, ran.outcome()) {
@@ -134,7 +136,7 @@ fn warm_or_cold(order: Order, history: &mut History) -> OrRun<Ran> {
         }
     }
     history.news.extend(why_cold.map(News::Cold));
-    (history.news).extend(ran.plans.recipe.take().map(News::Learnt));
+    (history.news).extend(ran.findings.recipe.take().map(News::Learnt));
     Ok(ran)
 }
 
@@ -179,7 +181,7 @@ fn may_be_its_datas_fault(ran: &Ran) -> bool {
     went_astray
         || match ran.outcome() {
             // The probe may have stopped it, to ask for another run.
-            Outcome::Crash => ran.plans.again.is_none() && !ran.plans.must_run_cold,
+            Outcome::Crash => ran.findings.again.is_none() && !ran.findings.must_run_cold,
             // It may have been waiting for a lock that it found.
             Outcome::Timeout => !got_past_preparing,
             _ => false,

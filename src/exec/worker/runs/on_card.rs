@@ -35,7 +35,7 @@ pub(super) fn command(
     let short = (cards.stand_in_for.is_some() && launch.is_probed()).then_some(job);
     let dry = (rehearsal.as_ref().or(short)).map(|job| past_obstacles(dry_run(job), history));
     let (mut dry, worst) = (dry.transpose()?)
-        .map(|ran| (ran.finished, ran.plans.worst))
+        .map(|ran| (ran.finished, ran.findings.worst))
         .unzip();
     if let Some(dry) = &mut dry {
         // Its OOM may be the answer, and the card has its own say at any other budget.

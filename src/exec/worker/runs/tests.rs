@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use super::*;
+use crate::record::Obstacle::NewSteps;
 use crate::record::Reason::*;
 use crate::record::{
     Device, Measurement, NoReplay, OomKind, Ranks, TrialResult, Unseen, UnseenKind, WarningKind,
 };
-use crate::script::Cudnn;
 use crate::script::phantom::PhantomCard;
+use crate::script::{Again, Cudnn};
 use crate::space::{Config, Space};
 use crate::workload::Limits;
 
@@ -42,7 +43,7 @@ fn rehearsal() -> Job {
 
 fn ended(report: TrialResult) -> Ran {
     let mut ran = Ran::from(Finished::from(report));
-    ran.plans.used_gpu = true;
+    ran.findings.used_gpu = true;
     ran
 }
 
@@ -77,11 +78,12 @@ impl Ran {
     }
 
     fn at_an_obstacle(self) -> Self {
-        self.with(|ran| ran.plans.again = Some("{}".into()))
+        let (obstacle, plan) = (NewSteps, Default::default());
+        self.with(|ran| ran.findings.again = Some(Again { obstacle, plan }))
     }
 
     fn convolving(self) -> Self {
-        self.with(|ran| ran.plans.cudnn = Some(Cudnn::CanPlan))
+        self.with(|ran| ran.findings.cudnn = Some(Cudnn::CanPlan))
     }
 
     fn of_ranks(self, count: u32, guest_bytes: u64) -> Self {
@@ -161,7 +163,7 @@ fn one_run_settles_a_plain_trial() {
 #[test]
 fn obstacles_are_followed_but_not_for_ever() {
     let trial = Trial::dry(&short_trial(), &[crash().at_an_obstacle(), fit(900)]);
-    assert_eq!(trial.reasons(), [First, Obstacle]);
+    assert_eq!(trial.reasons(), [First, Obstacle(NewSteps)]);
     assert_eq!(trial.report.outcome, Outcome::Fits);
     Trial::dry(&short_trial(), &vec![crash().at_an_obstacle(); 8]);
 }
@@ -186,7 +188,7 @@ fn a_short_trial_stands_in_for_a_rehearsal_that_failed_on_the_gpu() {
     }
     Trial::dry(
         &rehearsal(),
-        &[crash().with(|it| it.plans.used_gpu = false)],
+        &[crash().with(|it| it.findings.used_gpu = false)],
     );
 }
 
@@ -292,7 +294,7 @@ fn ranks_that_differ_all_run_if_they_are_few() {
 
 #[test]
 fn a_card_runs_after_the_rehearsal_and_keeps_what_that_did_not_see() {
-    let dry = (fit(500).with(|it| it.plans.worst = Some("{}".into())))
+    let dry = (fit(500).with(|it| it.findings.worst = Some(Default::default())))
         .measuring(|it| it.unseen.push(Unseen::StepNotMeasured { step: 9 }.into()));
     let trial = Trial::on_a_card(None, rehearsal(), &[dry, fit(600)]);
     assert_eq!(trial.reasons(), [First, OnCard]);

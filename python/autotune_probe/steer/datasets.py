@@ -38,7 +38,7 @@ def install(fills: bool) -> None:
                     [*itertools.islice(itertools.cycle(sampler.sampler), sampler.batch_size)]
                 ]
             else:
-                events.unseen("small_dataset", **figures)
+                events.unseen("samples", "small_dataset", **figures)
         given: list[list[int]] = []
         setattr(sampler, _GIVEN, given)
         for indices in batches:
@@ -88,7 +88,7 @@ def _fetch(loader: Any, indices: Sequence[int]) -> list[Any] | None:
 def _collate(loader: Any, samples: list[Any] | None) -> Any:
     with contextlib.suppress(Exception):
         if samples:
-            return loader.collate_fn(samples if loader.batch_sampler else samples[0])
+            return loader.collate_fn(samples if loader.batch_sampler is not None else samples[0])
     return None
 
 
@@ -105,7 +105,9 @@ def batches_of(loader: Any, all_indices: Iterable[list[int]]) -> Iterator[Any]:
 def glimpse(loader: Any) -> tuple[Outline, int | None] | None:
     """Costs two samples, and changes when the script changes what the loader makes."""
     with _same_draws():
-        batch = _collate(loader, _fetch(loader, [0, 0] if loader.batch_sampler else [0]))
+        batch = _collate(
+            loader, _fetch(loader, [0, 0] if loader.batch_sampler is not None else [0])
+        )
     size = getattr(loader.batch_sampler, "batch_size", None)
     return None if batch is None else (outline(batch), size)
 

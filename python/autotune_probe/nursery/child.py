@@ -13,21 +13,19 @@ import types
 from collections.abc import MutableMapping
 from typing import Any
 
-from .. import boot, events
-from ..trial import Trial
-from . import imports, stub
-from .recipe import watch_changes
+from .. import events
+from ..boot import Probe
+from ..orders import Orders
+from ..patching import stack
+from ..surroundings import Surroundings
+from ..warm import stub
+from ..warm.recipe import watch_changes
+from . import imports
 
 #: The probe reads these only once the script has PyTorch. All else must be as in the nursery.
-_SETTINGS_OF_ONE_TRIAL = (
-    "budget_bytes",
-    "goes_past_oom",
-    "has_cudnn_plans",
-    "learns_recipe",
-    "plan",
-    "rehearsal_seconds",
-    "seconds_by_the_clock",
-    "variables",
+_ORDERS_OF_ONE_TRIAL = (
+    *("budget_bytes", "context_bytes", "goes_past_oom", "has_cudnn_plans", "is_nursery"),
+    *("learns_recipe", "plan", "rehearsal_seconds", "clock_seconds"),
 )
 #: The loader reads these where nothing can watch.
 _LOADER_VARIABLES = {"LD_PRELOAD", "LD_LIBRARY_PATH"}
@@ -60,9 +58,9 @@ def enter(root: int, directory: int, *namespaces: int) -> bool:
 
 
 def _settings(variables: dict[str, str]) -> dict[str, Any]:
-    """In a form that can be compared."""
-    fields = vars(Trial(variables)).items()
-    return {name: getattr(value, "__dict__", value) for name, value in fields}
+    """Those that a fork cannot change."""
+    settings = Orders.read(variables)._asdict() | Surroundings.read(variables)._asdict()
+    return {name: value for name, value in settings.items() if name not in _ORDERS_OF_ONE_TRIAL}
 
 
 def _first_path(start: dict[str, Any]) -> str:
@@ -72,37 +70,33 @@ def _first_path(start: dict[str, Any]) -> str:
 
 def _is_clearing_variables() -> bool:
     """accelerate clears them all for a moment, and then puts them back."""
-    frame: Any = sys._getframe()
-    while frame and frame.f_code is not MutableMapping.clear.__code__:
-        frame = frame.f_back
-    return frame is not None
+    return any(frame.f_code is MutableMapping.clear.__code__ for frame in stack())
 
 
 class Child:
-    def __init__(self, trial: Trial, recipe: dict[str, Any]) -> None:
+    def __init__(self, probe: Probe, recipe: dict[str, Any]) -> None:
         """In the nursery, before its imports."""
-        self._trial, self._recipe = trial, recipe
-        self._settings = _settings(trial.variables)
+        self._probe, self._recipe = probe, recipe
+        self._settings = _settings(probe.variables)
         #: The probe sets these in every process, whatever they were.
-        self._probes_own = set(boot.variables_set)
+        self._probes_own = probe.variables_set
         self._open_files = stub.open_files()
         self._before_imports = dict(os.environ)
-        self._read_at_start = trial.reads.variables()
+        self._read_at_start = probe.reads.variables()
 
     def note_imports(self) -> None:
         """The scratch folder is emptied between trials, so each has to be given this again."""
         self._after_imports = dict(os.environ)
-        self._read = self._trial.reads.variables()
-        self._log = self._trial.reads.records()
+        self._read = self._probe.reads.variables()
+        self._log = self._probe.reads.records()
         if not self._log:
             sys.exit("what its imports read could not be watched")
-        self._folders = [folder for folder, _, _ in os.walk(self._trial.folder)]
+        self._folders = [folder for folder, _, _ in os.walk(self._probe.surroundings.folder)]
 
     def take_over(self, start: dict[str, Any], files: list[int]) -> str | None:
         """Gives the reason if this process cannot be as the stub's would have been."""
         os.setsid()
-        settings = _settings(start["variables"])
-        refusal = self._difference(start, settings)
+        refusal = self._difference(start)
         if refusal:
             return refusal
         for stream, file in enumerate(files[:3]):
@@ -110,26 +104,24 @@ class Child:
         for file in files:
             os.close(file)
         os.umask(start["umask"])
-        vars(self._trial).update({name: settings[name] for name in _SETTINGS_OF_ONE_TRIAL})
         self._set_variables(start["variables"])
         for folder in self._folders:
             os.makedirs(folder, exist_ok=True)
-        self._trial.reads.append(self._log)
-        self._trial.worker.has_made_up = False
-        self._trial.overlay.start_trial()
+        self._probe.reads.append(self._log)
+        self._probe.begin_again(Orders.read(start["variables"]))
         return None
 
-    def _difference(self, start: dict[str, Any], settings: dict[str, Any]) -> str | None:
+    def _difference(self, start: dict[str, Any]) -> str | None:
         learnt = self._recipe["start"]
         for part in ("interpreter", "flags", "directory"):
             if start[part] != learnt[part]:
                 return f"its Python starts with another {part.rstrip('s')} in each trial"
         if not start["open_files"] <= self._open_files:
             return "its launcher passes it open files"
-        for name, value in settings.items():
-            if name not in _SETTINGS_OF_ONE_TRIAL and value != self._settings[name]:
+        for name, value in _settings(start["variables"]).items():
+            if value != self._settings[name]:
                 return f"its trials differ in their {name.replace('_', ' ')}"
-        stages = (self._settings["variables"], self._before_imports, self._after_imports)
+        stages = (self._probe.variables, self._before_imports, self._after_imports)
         for name in sorted((self._read | _LOADER_VARIABLES) - self._probes_own):
             if all(start["variables"].get(name) != stage.get(name) for stage in stages):
                 return f"its imports read {name}, which differs between trials"
@@ -141,7 +133,7 @@ class Child:
         return None
 
     def _set_variables(self, variables: dict[str, str]) -> None:
-        at_start = self._settings["variables"]
+        at_start = self._probe.variables
         made = {
             name: value
             for name, value in self._after_imports.items()
@@ -173,8 +165,7 @@ class Child:
         vars(sys)["orig_argv"] = start["orig_argv"]
         if not getattr(sys.flags, "safe_path", False):
             sys.path.insert(0, _first_path(start))
-        events.begin(self._trial.folder)
-        boot.attach_to_pytorch(self._trial)
+        self._probe.attach()
         target = start["target"]
         # A launcher's variables are meant for the processes that it starts.
         if target == self._recipe["start"]["target"]:

@@ -1,4 +1,4 @@
-"""The process that imports once. Each of its forks takes the place of one that asked for it."""
+"""Each of the nursery's forks takes the place of a process that asked for it."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import ast
 import contextlib
 import ctypes
 import gc
+import json
 import marshal
 import os
 import select
@@ -14,29 +15,30 @@ import socket
 import sys
 from typing import Any, NoReturn
 
-from .. import boot
-from . import imports, stub
+from .. import boot, orders
+from ..warm import stub
+from . import imports
 from .child import Child, enter
 
 _RECIPE = "recipe"
 _STARTED = "AUTOTUNE_NURSERY_STARTED"
-_OWN = ("AUTOTUNE_NURSERY", "AUTOTUNE_NAMESPACE")
 _PR_SET_CHILD_SUBREAPER = 36
 
 
-def _restart(recipe: dict[str, Any], modules: list[str]) -> NoReturn:
+def _restart(probe: boot.Probe, recipe: dict[str, Any], modules: list[str]) -> NoReturn:
     """Starts Python as the script's launchers did, with their flags and variables."""
-    folder, shadow, start = boot.current.folder, boot.current.shadow, recipe["start"]
+    folder, shadow, start = probe.surroundings.folder, probe.surroundings.shadow, recipe["start"]
     with open(os.path.join(folder, _RECIPE), "w") as file:
         file.write(ascii({**recipe, "modules": modules}))
     learnt = {
         name: value.replace(recipe["shadow"], shadow).replace(recipe["folder"], folder)
         for name, value in start["variables"].items()
     }
-    del learnt["AUTOTUNE_LEARN_RECIPE"]
-    own = {name: value for name, value in boot.current.variables.items() if name in _OWN}
+    as_a_nursery = {"learns_recipe": False, "is_nursery": True}
+    learnt[orders.VARIABLE] = json.dumps(json.loads(learnt[orders.VARIABLE]) | as_a_nursery)
+    own = {name: value for name, value in probe.variables.items() if name == "AUTOTUNE_NAMESPACE"}
     os.chdir(start["directory"])
-    command = [start["executable"], *start["flags"], "-m", __spec__.name]
+    command = [start["executable"], *start["flags"], "-m", __package__]
     os.execve(command[0], command, {**learnt, **own, _STARTED: "1"})
 
 
@@ -112,19 +114,19 @@ def _reap(stubs: dict[int, socket.socket]) -> None:
 
 
 def main() -> None:
-    trial = boot.current
-    with open(os.path.join(trial.folder, _RECIPE)) as file:
+    probe, folder = boot.current, boot.current.surroundings.folder
+    with open(os.path.join(folder, _RECIPE)) as file:
         recipe = ast.literal_eval(file.read())
-    if _STARTED not in trial.variables:
-        _restart(recipe, recipe["modules"])
+    if _STARTED not in probe.variables:
+        _restart(probe, recipe, recipe["modules"])
     if not getattr(sys.flags, "safe_path", False):
         del sys.path[0]
-    child = Child(trial, recipe)
+    child = Child(probe, recipe)
     script = recipe["start"]["argv"][0]
-    imports.preload(recipe["modules"], script, lambda fewer: _restart(recipe, fewer))
+    imports.preload(recipe["modules"], script, lambda fewer: _restart(probe, recipe, fewer))
     child.note_imports()
     gc.collect()
-    connection, start, files = _serve(os.path.join(trial.folder, stub.SOCKET))
+    connection, start, files = _serve(os.path.join(folder, stub.SOCKET))
     with connection:
         refusal = child.take_over(start, files)
         if refusal:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .. import frames
+from .. import events, frames
 from ..patching import Around, wrap
 
 #: Of those over an existing file. A script that reads back each save does so early too.
@@ -26,6 +26,7 @@ def install(kinds_known: Callable[[], int]) -> None:
             alike = frames.script_line(), os.fspath(path), kinds_known()
             saves[alike] += 1
             if saves[alike] > _REAL_SAVES:
+                events.skip("save", "repeated", alike[0])
                 return
         original(*args, **kwargs)
 

@@ -1,0 +1,82 @@
+"""Makes the parts of the probe that need PyTorch, and gives each what it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import worker
+from .orders import Orders
+from .patching import Around, wrap
+from .ranks import world
+from .ranks.tenancy import Tenancy
+from .record.anatomy import Recorder
+from .record.meter import Meter
+from .record.progress import Progress
+from .steer import datasets, loaders
+from .steer.allowance import Allowance
+from .steer.course import Course
+from .steer.ending import Ending
+from .steer.hooks import Hooks, Steering
+from .surroundings import Surroundings
+from .values import blank_batches, dispatch, phantom
+from .values.weights import checkpoints, needs
+from .values.weights.tracker import tracker
+
+
+def assemble(
+    orders: Orders,
+    surroundings: Surroundings,
+    model_runs: Callable[[], None],
+    before_the_end: Callable[[], None],
+) -> Steering:
+    on_phantom, plan = surroundings.on_phantom, orders.plan
+    datasets.seed()
+    meter = Meter(orders, on_phantom)
+    # Trials that only steer a search are kept quick, and steps on a card are timed.
+    recorder = Recorder(meter, traces=on_phantom, describes=on_phantom and not orders.goes_past_oom)
+    progress = Progress(meter, recorder, on_phantom)
+    seconds = orders.rehearsal_seconds, orders.clock_seconds
+    allowance = Allowance(*seconds, lambda: dispatch.tally.operations)
+    course: Course = Course(orders, surroundings, progress, allowance, lambda: ending.stop_early())
+    ending = Ending(surroundings, progress, course, before_the_end)
+    hooks = Hooks(progress, course, ending, model_runs)
+    # The phantom wraps some modules' calls, and backward passes must reach the hooks first.
+    hooks.follow_calls()
+    if on_phantom:
+        world.provide_cards(plan.cards)
+        phantom.install(surroundings.subfolder("mail"), world.card_count, orders.has_cudnn_plans)
+        dispatch.install(progress.parameters)
+    else:
+        for owner in (torch.Tensor, torch.UntypedStorage):
+            wrap(owner, "cpu", _end_preparation)
+    are_real = (plan.has_real_weights or orders.keeps_host_weights) and not orders.has_no_weights
+    if on_phantom and not are_real:
+        tracker.install(set(plan.real_weight_sizes))
+        checkpoints.map_when_loading()
+    # On a card, `--no-weights` makes zeros too.
+    if tracker.skips or orders.has_no_weights:
+        needs.install(needs.Terms(surroundings, orders.has_no_weights, lambda: progress.backwards))
+        checkpoints.guard_saving()
+    if torch.distributed.is_available():
+        from .ranks import buckets, groups
+
+        Tenancy(on_phantom, orders.context_bytes).install()
+        buckets.install()
+        if on_phantom:
+            groups.install()
+    hooks.follow_updates()
+    loaders.install(orders, progress, course)
+    # A limit on host RAM is judged by what the batches really take.
+    if on_phantom and not (plan.has_real_batches or orders.host_limit_bytes):
+        blank_batches.install()
+    return Steering(progress, course.coaster, hooks, allowance.rehearses)
+
+
+def _end_preparation(original: Around, value: Any, *args: Any, **kwargs: Any) -> Any:
+    """A card's values are real, but a trial that found them stored would not measure that work."""
+    if value.is_cuda:
+        worker.before_making_up()
+    return original(value, *args, **kwargs)

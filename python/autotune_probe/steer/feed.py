@@ -1,0 +1,205 @@
+"""Chooses the batches of one pass over a loader.
+
+The first pass gives the loader's own until the script has taken a few steps. It then reads ahead
+without running anything, and gives the batches that may cost most. Later ones start with those that
+did. After them a typical batch is repeated.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+from collections.abc import Callable
+from typing import Any, Optional
+
+from .. import events
+from ..ranks import shards
+from ..record.progress import rank_count
+from ..values import dispatch
+from . import datasets
+from .allowance import Allowance
+from .batches import Kept, Outline, Survey, arrays, contains, detached, elements, outline
+
+#: A loader of no more batches than this is not worth shortening.
+_SHORT = 8
+#: For a short trial. Boxes and images peak in different batches, so several may be the worst.
+_MOST_WORST_BATCHES = 4
+
+#: Two samples' outline, the batch size and the number of batches.
+Glimpse = Optional[tuple[Outline, Optional[int], int]]
+
+
+def _are_alike(one: Glimpse, other: Glimpse) -> bool:
+    """As two of the same images are, with other boxes."""
+    if not one or not other or one[1:] != other[1:]:
+        return False
+    return math.isclose(elements(one[0]), elements(other[0]), rel_tol=0.02)
+
+
+def _evened(batches: list[Kept]) -> list[Kept]:
+    """Ranks wait for each other at every step, so all must take the same number."""
+    return (batches * 3)[:3] if rank_count() > 1 else batches
+
+
+class Stock:
+    """What outlasts a pass over one loader."""
+
+    def __init__(self) -> None:
+        self.survey = Survey()
+        self.glimpse: Glimpse = None
+        #: Of a loader that does not know its own, once it has been read to its end.
+        self.length = sys.maxsize
+        self._taker: object = None
+
+    def has_the_same_taker(self, taker: object) -> bool:
+        """As its last pass had."""
+        before, self._taker = self._taker, taker
+        return before == taker
+
+
+class Feed:
+    def __init__(
+        self,
+        loader: Any,
+        start: Callable[[], Any],
+        stock: Stock,
+        allowance: Allowance,
+        is_wanted_whole: Callable[[], bool],
+    ) -> None:
+        self._loader, self._start, self._stock, self._survey = loader, start, stock, stock.survey
+        self._allowance, self._is_wanted_whole = allowance, is_wanted_whole
+        try:
+            self.length = len(loader)
+        except (TypeError, NotImplementedError):
+            self.length = stock.length
+        #: How many ranks' batches are read ahead.
+        self.shards = shards.count(loader) if allowance.rehearses else 1
+        #: The batches that come next, once the pass has stopped reading the loader.
+        self.queue: list[Kept] | None = None
+        #: Those that come too if the first shows that the model has changed.
+        self._if_changed: list[Kept] = []
+        self.running: Kept | None = None
+        self._batches: Any = None
+        self._repeats, self._gave_last = 0, False
+        self._look_for_changes()
+
+    def reader(self) -> Any:
+        if self._batches is None:
+            self._batches = self._start()
+        return self._batches
+
+    def _look_for_changes(self) -> None:
+        """A later pass needs no workers, unless the script has changed what the loader makes."""
+        with self._unobserved():
+            seen = datasets.glimpse(self._loader) if self._allowance.rehearses else None
+        glimpse, before = seen and (*seen, self.length), self._stock.glimpse
+        if glimpse != before and not (self._survey.varies and _are_alike(glimpse, before)):
+            self._stock.glimpse = glimpse
+            self._survey.restart()
+        if glimpse and self._survey.is_complete and not self.is_whole():
+            costliest = _evened(self._survey.costliest())
+            self.queue, self._if_changed = costliest[:1], costliest[1:]
+        else:
+            self.reader()
+
+    def _unobserved(self) -> contextlib.AbstractContextManager[None]:
+        """Data that stays on the host needs no stand-in values."""
+        last = self._survey.last
+        on_card = last and any(getattr(leaf, "is_cuda", False) for _, leaf, _ in arrays(last.batch))
+        return contextlib.nullcontext() if on_card else dispatch.suspended()
+
+    def is_whole(self) -> bool:
+        """Whether it gives every one of the loader's own batches."""
+        return self.length * self.shards <= _SHORT or self._is_wanted_whole()
+
+    def is_repeating(self) -> bool:
+        """Whether the last batches that ran were all the typical one."""
+        return self._repeats > 2
+
+    def note_a_changed_model(self) -> None:
+        if self._if_changed:
+            self.queue, self._if_changed = [*(self.queue or ()), *self._if_changed], []
+
+    def read(self, *, is_first: bool, has_fed_a_model: bool) -> Any:
+        """The loader's own next batch."""
+        survey, batch = self._survey, next(self.reader())
+        with dispatch.suspended():
+            if survey.is_complete and is_first:
+                is_known = any(contains(it.outline, outline(batch)) for it in survey.candidates())
+                if not is_known and not survey.varies:
+                    survey.restart()
+                elif has_fed_a_model and not self.is_whole():
+                    # A short trial ends early in its second epoch, so the worst has to come first.
+                    self.queue = _evened(survey.costliest())
+                    return detached(self.queue[0].batch) if is_known else batch
+            self.running = None if survey.is_complete else survey.add(batch)
+        if counted := self.running or survey.typical:
+            self._allowance.count_a_batch(counted.elements, self._loader.batch_size)
+        return batch
+
+    def again(self, *, is_last: bool) -> Any:
+        """A batch that was read before."""
+        self._repeats += not self.queue
+        self.running = self.queue.pop(0) if self.queue else self._filler(is_last)
+        self._gave_last |= self.running is self._survey.last
+        with dispatch.suspended():
+            return detached(self.running.batch)
+
+    def _filler(self, is_last: bool) -> Kept:
+        survey = self._survey
+        assert survey.typical and survey.last
+        if not is_last or self._gave_last:
+            return survey.typical
+        if survey.last.position < self.length - 1:
+            with self._unobserved():
+                batch = datasets.last_batch(self._loader)
+            if batch is None:
+                return survey.typical
+            survey.end_with(Kept(batch, outline(batch), self.length - 1))
+        return survey.last
+
+    def turn_to_the_worst(self, place: str, *, twice: bool) -> None:
+        """Only a batch's second run meets the gradients or the graph that its first left behind."""
+        survey, loader = self._survey, self._loader
+        if survey.is_complete:
+            self.queue = _evened(survey.costliest())
+            return
+        has_all_shards = False
+        with self._unobserved():
+            if all(self._reads_on(batch, place) for batch in self.reader()):
+                self.length = self._stock.length = min(self.length, survey.count)
+                others = shards.of_other_ranks(loader) if self.shards > 1 else ()
+                with survey.aside():
+                    for batch in datasets.batches_of(loader, others):
+                        has_all_shards = batch is not None
+                        if batch is None or not self._reads_on(batch, place):
+                            break
+            unlucky = datasets.unlucky_batch(loader, survey.leaders()) if survey.varies else None
+            if unlucky is not None:
+                with survey.aside():
+                    survey.add(unlucky)
+        # Its workers would go on loading.
+        self._batches = None
+        survey.complete(has_all_shards)
+        worst = survey.candidates()
+        if not self._allowance.rehearses:
+            worst = survey.leaders()[:_MOST_WORST_BATCHES]
+        if survey.shapes_dropped:
+            events.skip("shapes", "unknown", place, survey.shapes_dropped)
+        self.queue = _evened(worst[: twice and survey.varies] + worst)
+
+    def _reads_on(self, batch: Any, place: str) -> bool:
+        """Surveys a batch, and says whether the next one is to be read too."""
+        survey, samples, length = self._survey, self._loader.batch_size, self.length * self.shards
+        self._allowance.count_a_batch(survey.add(batch).elements, samples)
+        if survey.count > self.length and self.shards == 1:
+            return False
+        if self._allowance.reads_on(survey, length, samples):
+            return True
+        unread = length - survey.count if self.length < sys.maxsize else 1
+        if unread > 0 and survey.varies:
+            events.unseen("reading", "worst_batch", place, read=survey.count)
+        elif unread > 0:
+            events.skip("reading", "unknown" if survey.values_vary else "constant", place, unread)
+        return False

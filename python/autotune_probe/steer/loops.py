@@ -1,0 +1,140 @@
+"""The one way to skip batches, in a pass over a loader and in a loop over steps alike.
+
+A loop runs while it has more to show. A skip then carries its growth, moves the script's counters
+on, and is recorded with its ground.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from .. import events
+from ..record.progress import Progress, rank_count
+from ..tensors import pages
+from ..values.blanks import register
+from .allowance import FOR_COUNTING, FOR_FIRST_STEPS, FOR_GROWTH, Allowance
+from .coasting import Coaster
+from .conditions import Moment
+from .counters import Counters
+from .growth import NEGLIGIBLE_BYTES, Ballast, Growth, Memory, Stores
+from .shortcuts import LEAPING, Shortcuts
+
+#: Counted through whatever the script's source says, for what libraries schedule.
+_FIRST_STEPS, _FIRST_VALIDATION_BATCHES = 1000, 200
+_allocate = functools.partial(torch.empty, dtype=torch.uint8, device="cuda")
+_MEMORY = Memory(_allocate, register.resident_bytes, pages.release_freed)
+
+
+class Loop(NamedTuple):
+    """What is known of one loop, in training or else in validation, over all its rounds."""
+
+    trains: bool
+    growth: Growth
+    counters: Counters
+
+
+class Round(NamedTuple):
+    """Where a loop stands in its present round."""
+
+    loop: Loop
+    place: str
+    batches: int
+    steps: int
+
+
+class Loops:
+    def __init__(
+        self,
+        progress: Progress,
+        coaster: Coaster,
+        allowance: Allowance,
+        shortcuts: Shortcuts,
+        host_limit: int,
+    ) -> None:
+        self._progress, self._coaster, self._allowance = progress, coaster, allowance
+        self._shortcuts, self._host_limit = shortcuts, host_limit
+        self._loops: dict[tuple[object, bool], Loop] = {}
+        self._stores = Stores(on_card=True), Stores(on_card=False)
+        self._stretches = self._skips = 0
+        #: When the script last made a larger input of its own accord.
+        self._last_draw = self._last_record = 0
+
+    def of(self, source: object, trains: bool) -> Loop:
+        if (source, trains) not in self._loops:
+            growth = Growth(_MEMORY, self._stores if trains else None)
+            self._loops[source, trains] = Loop(trains, growth, Counters())
+        return self._loops[source, trains]
+
+    def now(self) -> Moment:
+        progress = self._progress
+        return Moment(
+            progress.beats, progress.steps, progress.epochs + self._stretches, self._skips
+        )
+
+    def break_off(self) -> None:
+        """For a jump in a loop over steps, across which counters cannot be compared."""
+        self._stretches += 1
+
+    def note_inputs(self, *, are_the_scripts: bool) -> None:
+        if self._coaster.last_record != self._last_record and are_the_scripts:
+            self._last_draw = self._progress.beats
+        self._last_record = self._coaster.last_record
+
+    def is_drawing(self, loop: Loop) -> bool:
+        """Whether a larger input has come too lately to be taken for the largest."""
+        return loop.trains and self._last_draw * 4 > self._progress.beats
+
+    def has_more_to_show(self, now: Round, left: float) -> bool:
+        loop, progress, on_steps = now.loop, self._progress, self._allowance.spent_on_steps()
+        is_early = progress.steps < _FIRST_STEPS
+        if not loop.trains:
+            is_early = not loop.growth.rounds and now.batches < _FIRST_VALIDATION_BATCHES
+        if is_early and (on_steps < FOR_FIRST_STEPS or progress.is_coasting):
+            return True
+        growth, has_risen = loop.growth, loop.trains and self._coaster.rise > 0
+        # A rise that has no rate yet may be the start of a leak.
+        is_open = growth.is_open(left, self._host_limit) or (has_risen and not growth.on_card())
+        return self._allowance.spent() <= FOR_COUNTING and (
+            self.is_drawing(loop)
+            or growth.is_unclear(has_risen=has_risen)
+            or (is_open and on_steps < FOR_GROWTH)
+        )
+
+    def carries_growth(self, loop: Loop) -> bool:
+        """In training it takes many steps to tell a leak from a store that is filling up."""
+        return not loop.trains or (self._allowance.rehearses and rank_count() <= 1)
+
+    def skip(
+        self,
+        what: str,
+        now: Round,
+        batches: int,
+        ahead: Ballast | None = None,
+        reasons: Sequence[events.Reason] = (),
+    ) -> None:
+        """`ahead` is any ballast that the loop already holds for these batches."""
+        loop, growth, progress = now.loop, now.loop.growth, self._progress
+        grows, is_carried = bool(growth.on_card() or growth.on_host()), self.carries_growth(loop)
+        ground: events.Ground = "extrapolated" if grows else "repeated"
+        if self.is_drawing(loop) or (grows and not is_carried):
+            ground = "unknown"
+        events.skip(what, ground, now.place, batches, reasons)
+        held = growth.carry(batches, progress.beats, ahead or Ballast()) if is_carried else 0
+        if held > NEGLIGIBLE_BYTES:
+            events.no_replay("growth_carried")
+        if growth.host_bytes:
+            events.emit("host_growth", sum(it.growth.host_bytes for it in self._loops.values()))
+        if not loop.trains:
+            # Outputs may be collected to be joined, and that is a copy of them all.
+            if self._allowance.rehearses:
+                growth.ballast_for(batches, progress.beats)
+            growth.release()
+        elif self._allowance.rehearses:
+            self._skips += 1
+            progress.leave_out(batches * now.steps // now.batches)
+            if self._shortcuts.allow(LEAPING) and loop.counters.leap(now.batches, batches):
+                self._shortcuts.took(LEAPING)
