@@ -103,12 +103,13 @@ fn show(checked: &Recommendation) -> String {
         lines.push(line("configuration", describe::knobs(config, |_| true)));
     }
     lines.extend(describe::failure(trial));
-    lines.extend(describe::not_on(checked));
     lines.extend(describe::figures(checked));
     lines.extend(needs(checked));
     lines.extend(anatomy::parameters(trial));
 
-    let mut blocks = vec![block(&describe::heading(checked, verdict), lines)];
+    let mut heading = describe::heading(checked, verdict);
+    heading.extend(describe::exceptions(checked));
+    let mut blocks = vec![block(&heading, lines)];
     blocks.extend(anatomy::breakdown(trial));
     blocks.extend(anatomy::modules(trial));
     if !trial.phases.is_empty() {

@@ -170,3 +170,9 @@ pub fn not_on(found: &Recommendation) -> Option<Vec<String>> {
     let cards = found.failing_cards();
     (!cards.is_empty()).then(|| line("not on", cards.join(", ")))
 }
+
+/// What follows the verdict of a check, to name the cards of its size that fail.
+pub fn exceptions(checked: &Recommendation) -> Option<String> {
+    let link = if checked.fits() { "but" } else { "and" };
+    not_on(checked).map(|words| format!(", {link} {}", words.join(" ")))
+}

@@ -15,7 +15,7 @@ use crate::study::{Found, Refuser, Searched, label};
 pub fn show(space: &Space, searched: &Searched) -> String {
     let mut blocks = Vec::new();
     for found in &searched.found {
-        blocks.push(show_size(space, found, searched));
+        blocks.push(show_size(space, found));
         blocks.extend(frontier(space, found));
     }
     if searched.found.len() > 1 {
@@ -30,7 +30,7 @@ pub fn show(space: &Space, searched: &Searched) -> String {
     blocks.join("\n\n")
 }
 
-fn show_size(space: &Space, found: &Found, searched: &Searched) -> String {
+fn show_size(space: &Space, found: &Found) -> String {
     let best = &found.recommendation;
     let mut lines = Vec::new();
     let verdict = match &best.config {
@@ -56,8 +56,9 @@ fn show_size(space: &Space, found: &Found, searched: &Searched) -> String {
     }
     if let Some((config, refuser)) = &found.stepped_down_from {
         let why = match refuser {
-            Refuser::Rehearsal => "fits its first steps, but not its whole run",
-            Refuser::Card => "was predicted to fit, and did not",
+            Refuser::Rehearsal => "fits its first steps, but not its whole run".into(),
+            Refuser::KnownCard(name) => format!("does not fit {name}"),
+            Refuser::Card => "was predicted to fit, and did not".into(),
         };
         lines.push(line(
             "stepped down",
@@ -70,13 +71,22 @@ fn show_size(space: &Space, found: &Found, searched: &Searched) -> String {
     }
     lines.push(line("search", proof(space, found)));
     lines.extend(describe::not_on(best));
-    for card in searched.cards_of(found) {
-        let own = &card.recommendation;
-        let config = own.config.as_ref().map(|config| label(space, config));
-        let text = describe::heading(own, &config.unwrap_or("nothing fits".into()));
-        lines.push(line("", text));
-    }
+    lines.extend(known_cards(found));
     block(&describe::heading(best, &verdict), lines)
+}
+
+/// A bare size answers for the least of its cards.
+fn known_cards(found: &Found) -> Option<Vec<String>> {
+    let (size, best) = (&found.size.card, &found.recommendation);
+    size.cards().next()?;
+    let scope = match best.failing_cards() {
+        _ if !best.fits() => format!("an answer must fit every known card of {size}"),
+        _ if !best.speaks_for_its_cards() => format!("not every known card of {size} was tried"),
+        [] => format!("it fits every known card of {size}"),
+        _ => format!("it fits the other known cards of {size}"),
+    };
+    let text = format!("{scope}; naming yours with --gpu may give more");
+    Some(line("cards", text))
 }
 
 /// The ties that need least memory, which are the ones worth a look.

@@ -76,9 +76,8 @@ pub fn document(searched: &Searched, options: &TrialOptions) -> json::Search {
     let entry = |(position, found): (usize, &Found)| {
         let (size, complete) = (options.typed_size(position), found.frontier_complete);
         let entry = json::searched(&found.recommendation, size, &found.frontier, complete);
-        let own = |card: &Found| json::searched(&card.recommendation, None, &[], None);
         let entry = json::with_ties(entry, &found.ties);
-        json::with_cards(entry, searched.cards_of(found).map(own))
+        json::with_cards(entry, std::iter::empty())
     };
     json::Search {
         trials_run: searched.trials_run,

@@ -6,11 +6,13 @@ use std::path::Path;
 use super::error::Error;
 use crate::gpu::models::CardModel;
 use crate::gpu::size::{CardSize, human};
+use crate::record::Recommendation;
 use crate::record::json::Accumulation;
-use crate::record::{Recommendation, Unseen};
 use crate::script::ranks;
 use crate::space::{Config, Schema, Space, SpaceError, Subject, Value};
-use crate::store::{self, folder_name, is_size_label, recommendation_file, recommendations};
+use crate::store::{
+    self, folder_name, is_size_label, migrate, recommendation_file, recommendations,
+};
 use crate::workload::{Catalog, Upstream, ffcv};
 
 /// What is stored for one space.
@@ -113,6 +115,8 @@ impl Results {
                 remarks.push(format!(
                     "using the answer for {used}, which fits {size} too"
                 ));
+            } else if answer.gpu_mem == size.label && size.card.is_none() {
+                // A size is searched with what the smallest of its cards has.
             } else if answer.capacity_bytes > size.capacity_bytes {
                 remarks.push(format!(
                     "{size} was searched as {}, and some such cards have only {}; search it again",
@@ -216,18 +220,9 @@ impl Answer {
         if let Some(Ok(space)) = &space {
             // Checked against the workload's knobs, and complete.
             recommendation.config = Some(space.default_config());
-            if let Subject::Workload(name) = space.subject {
-                entry = catalog.get(name);
-            }
-            // The first release stored a script's short trial, and did not say that it was one.
-            let trial = &mut recommendation.measurement;
-            if entry.is_none()
-                && !trial.phases.is_empty()
-                && !trial.rehearsed
-                && trial.is_complete()
-            {
-                trial.unseen.push(Unseen::NotRehearsed.into());
-                recommendation.proven = false;
+            match space.subject {
+                Subject::Workload(name) => entry = catalog.get(name),
+                Subject::Command(_) => migrate::mark_if_short(&mut recommendation),
             }
         }
         Self {
@@ -255,11 +250,12 @@ impl Answer {
     /// Whether nothing but capacity could keep this answer from holding on `size`.
     fn suits(&self, size: &CardSize) -> bool {
         let trial = &self.measurement;
-        // The first release did not note whether the architecture mattered.
-        let is_a_script =
-            self.schema.is_none() && !trial.phases.is_empty() && self.not_on.is_some();
+        let is_a_script = self.schema.is_none() && !trial.phases.is_empty();
         let differs = |card: &CardModel| card.compute != self.size().assumed_card().compute;
-        let may_differ = is_a_script && !trial.any_architecture && size.card.iter().any(differs);
+        let may_differ = is_a_script
+            && migrate::knows_of_architectures(self)
+            && !trial.any_architecture
+            && size.card.iter().any(differs);
         !may_differ && !self.failing_cards().contains(&size.label)
     }
 

@@ -189,6 +189,15 @@ impl CardSize {
         CARDS.iter().filter(is_sold_so).map(Self::from)
     }
 
+    /// The same size, with no more memory than any of its known cards has.
+    pub fn of_its_smallest_card(&self) -> Self {
+        let capacities = self.cards().map(|card| card.capacity_bytes);
+        Self {
+            capacity_bytes: capacities.fold(self.capacity_bytes, u64::min),
+            ..self.clone()
+        }
+    }
+
     /// The card itself, or else the most used card of about this size.
     pub fn assumed_card(&self) -> &CardModel {
         let stand_in = || models::most_used_near(self.gigabytes());

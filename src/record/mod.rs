@@ -5,6 +5,7 @@ mod inputs;
 pub mod json;
 mod measurement;
 mod outcome;
+mod reach;
 mod recommendation;
 mod replay;
 mod runs;
@@ -19,6 +20,7 @@ pub use measurement::{
     HostMemory, Measurement, Oom, OomKind, Phase, PhasePeak, Ranks, Site, Timing,
 };
 pub use outcome::{Device, Evidence, Outcome, TrialResult};
+pub use reach::{Inference, Reach};
 pub use recommendation::{Change, Needs, Peaks, Recommendation, Settings, Smallest};
 pub use replay::NoReplay;
 pub use runs::{Obstacle, Reason, RunRecord};

@@ -35,9 +35,9 @@ pub struct Recommendation {
     /// The knobs that the search chose; the rest were fixed.
     #[serde(default)]
     pub searched: Vec<String>,
-    /// The known cards of a bare size on which it fails. The first release did not try them.
+    /// The known cards of a bare size on which it fails. `None` if none was tried.
     pub not_on: Option<Vec<String>>,
-    /// Set when nobody asked for this card, to the size whose answer fails on it.
+    /// In stored results: nobody asked for this card, but the answer for this size fails on it.
     pub for_size: Option<String>,
     pub settings: Option<Settings>,
     /// The dry trial of the same configuration, where a card confirmed it.
@@ -59,7 +59,7 @@ pub struct Recommendation {
 /// What it would take for a configuration to run.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Needs {
-    /// It fits this budget, and not one that is 2% smaller.
+    /// It fits this budget, and runs out in one that is at most 2% smaller.
     pub required_bytes: Option<u64>,
     /// Where it does not fit: the smallest change of each knob that is enough by itself.
     pub changes: Option<Vec<Change>>,

@@ -9,7 +9,7 @@ use super::chart::{Chart, FAILS, FITS, INK, NARROW, Point, Shape, WIDE, memory_u
 use crate::export::{Results, counted, printable};
 use crate::record::{Evidence, Measurement, OomKind, Outcome};
 use crate::space::{Config, Value};
-use crate::store::Trial;
+use crate::store::{Trial, migrate};
 
 /// A peak of more than this many times the largest budget is drawn at the top edge.
 const CEILING: u64 = 2;
@@ -52,7 +52,7 @@ pub(super) fn section(
     superseded: usize,
 ) -> minijinja::Value {
     let knobs = match searched {
-        [] if results.fitting().next().is_none() => varied_knobs(journal),
+        [] if results.fitting().next().is_none() => migrate::varied_knobs(journal),
         _ => searched.to_vec(),
     };
     let trials = comparable(results, &knobs, journal);
@@ -110,17 +110,6 @@ pub(super) fn section(
             ring => has(Shape::Ring),
         },
     }
-}
-
-/// For a space in which nothing fits, where an older folder does not say what was searched.
-fn varied_knobs(journal: &[Trial]) -> Vec<String> {
-    let knobs = journal.last().into_iter().flat_map(|last| &last.config.0);
-    let varies = |(knob, value): &(&String, &Value)| {
-        journal
-            .iter()
-            .any(|trial| trial.config.0.get(*knob) != Some(value))
-    };
-    knobs.filter(varies).map(|(knob, _)| knob.clone()).collect()
 }
 
 /// The trials of today's fixed knobs, from the last build and script that ran any.

@@ -20,7 +20,7 @@ pub(crate) use proof::conclusion::{Conclusion, NextUp, Obstacle, Stop};
 use proof::observations::{Finding, Observation, Observations};
 use proof::open::{Goal, Open};
 
-use crate::record::Measurement;
+use crate::record::{self, Measurement, TrialResult};
 use crate::space::{Config, Space, SpaceError};
 
 /// The most points that `Effort::Exhaustive` will list.
@@ -45,6 +45,16 @@ pub(crate) enum Outcome<'a> {
     AmbiguousOom,
     /// It crashed or timed out, which says nothing about memory.
     Failed,
+}
+
+impl<'a> From<&'a TrialResult> for Outcome<'a> {
+    fn from(result: &'a TrialResult) -> Self {
+        match result.outcome {
+            record::Outcome::Fits | record::Outcome::Oom => Self::Measured(&result.measurement),
+            record::Outcome::AmbiguousOom => Self::AmbiguousOom,
+            _ => Self::Failed,
+        }
+    }
 }
 
 /// What is known and wanted at one budget.
@@ -186,7 +196,8 @@ impl Search {
     /// left out, since a longer trial may have higher ones.
     pub fn inherit_ooms(&mut self, shorter: &Search) {
         for (point, &record) in shorter.known.observations.all() {
-            if record.verdict == Finding::OutOfMemory {
+            let is_new = self.known.observations.at(point, record.budget).is_none();
+            if record.verdict == Finding::OutOfMemory && is_new {
                 let record = Observation {
                     peak: None,
                     ran_past_oom: false,

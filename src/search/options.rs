@@ -1,6 +1,7 @@
 //! What a search is asked to do, and what it may spend.
 
 use super::choose::Heuristic;
+use crate::record::Inference;
 
 /// How far to go for an answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +23,15 @@ pub(crate) enum Trials {
     Simulated,
     /// Rehearsals, trials on real hardware, and commands that run to their end.
     Costly,
+}
+
+impl Trials {
+    pub fn inference(self) -> Inference {
+        match self {
+            Self::BuiltIn => Inference::Strict,
+            Self::Simulated | Self::Costly => Inference::Monotone,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -1,6 +1,6 @@
 //! Objectives that use `samples_per_second`, which only a trial can tell.
 
-use super::{Axis, Config, Expression, Interval, Space, SpaceError};
+use super::{Axis, Config, Expression, Interval, Space, SpaceError, Trend};
 
 impl Space {
     pub fn wants_speed(&self) -> bool {
@@ -33,6 +33,19 @@ impl Space {
         let last = along.zip(self.objective.first());
         let last = last.map(|(at, term)| term.replaced_by_knob(at, &self.axes[at].name));
         line.objective.extend(last);
+        line
+    }
+
+    /// The line through `config` on which the heavier value of the knob at `along` is the better.
+    /// It asks no more than `config` itself keeps to.
+    pub fn nearest_to(&self, config: &Config, along: usize) -> Self {
+        let (mut line, axis) = (self.line(config, Some(along)), &self.axes[along]);
+        let knob = line.objective.pop();
+        let is_falling = axis.trend == Trend::Falls;
+        line.objective = Vec::from_iter(knob.map(|it| if is_falling { it.negated() } else { it }));
+        if !matches!(self.exclusion(config), Ok(None)) {
+            line.require.clear();
+        }
         line
     }
 

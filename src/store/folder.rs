@@ -7,9 +7,10 @@ use super::append_log::AppendLog;
 use super::files::{self, FileError};
 use super::naming::{folder_name, short_hash};
 use super::owner::Owner;
-use super::{Trial, freshness, journal, logs, ownership, stored, tables};
+use super::{Journal, Trial, freshness, inputs, journal, logs, migrate, ownership, stored, tables};
 use crate::gpu::size::CardSize;
 use crate::record::Recommendation;
+use crate::script::Stamps;
 use crate::space::{Schema, Space};
 
 /// Running a quicker trial again costs less than flushing each one to the disk.
@@ -17,16 +18,15 @@ const SECONDS_WORTH_SYNCING: f64 = 1.0;
 
 pub struct Folder {
     pub path: PathBuf,
-    /// The whole journal, of every build.
-    pub trials: Vec<Trial>,
+    trials: Vec<Trial>,
     /// What the user should hear about the state in which the folder was found.
     pub remarks: Vec<String>,
     journal: AppendLog,
     owner: Owner,
     /// The stored recommendations are of an earlier version of the space.
     edited: bool,
-    /// They are from release 0.1, which did not say what they were found with.
-    is_older: bool,
+    /// They do not say what they were found with.
+    lacks_inputs: bool,
     has_new_trials: bool,
 }
 
@@ -73,7 +73,7 @@ impl Folder {
             remarks.extend(contents.damage);
             return Ok(Self {
                 edited: found.as_ref().is_some_and(|found| found.was_edited(&owner)),
-                is_older: found.is_some_and(|found| found.is_older_than(&owner)),
+                lacks_inputs: found.is_some_and(|found| migrate::lacks_inputs(&found, &owner)),
                 trials: contents.records,
                 has_new_trials: false,
                 path,
@@ -90,30 +90,6 @@ impl Folder {
             .unwrap_or_default()
             .to_string_lossy()
             .into()
-    }
-
-    /// Appends a trial to the journal, with its log if there is one to keep.
-    pub fn record(&mut self, mut trial: Trial, log: Option<&str>) -> Result<&Trial, FileError> {
-        let number = format!("{:06}", self.trials.len() + 1);
-        let kept = log
-            .map(|log| logs::keep(&self.path, &number, log))
-            .transpose();
-        // The trial is worth keeping even when its log did not fit on the disk.
-        trial.log = kept.as_ref().ok().cloned().flatten();
-        let own_log = log.zip(trial.log.as_deref());
-        let kept = kept.and(logs::keep_runs(
-            &self.path,
-            &number,
-            &mut trial.result.runs,
-            own_log,
-        ));
-        self.journal.append(&trial)?;
-        if trial.result.seconds >= SECONDS_WORTH_SYNCING {
-            self.journal.sync()?;
-        }
-        self.trials.push(trial);
-        self.has_new_trials = true;
-        kept.map(|()| &self.trials[self.trials.len() - 1])
     }
 
     pub fn write_trials_table(&self) -> Result<(), FileError> {
@@ -144,10 +120,6 @@ impl Folder {
         for (size, new) in answers {
             let old = others.get(&size.label).and_then(|old| old.as_ref().ok());
             if let Some(old) = old.filter(|old| old.for_size.is_none()) {
-                // The user's own search for a card may have had other settings, or a real card.
-                if new.for_size.is_some() {
-                    continue;
-                }
                 warnings.extend(replacement_warning(old, new));
             }
             others.remove(&size.label);
@@ -159,10 +131,10 @@ impl Folder {
         let searched = Vec::from_iter(rows.iter().map(|row| Some(row.gpu_mem.clone())));
         for other in others.into_values() {
             match other {
-                // Its size has a new answer, which gave it none.
+                // Its size has a new answer, which holds on this card too.
                 Ok(row) if searched.contains(&row.for_size) => stored::remove(&self.path, &row)?,
                 Ok(row) => {
-                    if self.is_older {
+                    if self.lacks_inputs {
                         let size = &row.gpu_mem;
                         warnings.push(format!(
                             "the result for {size} does not name its inputs, so a change in them \
@@ -192,6 +164,48 @@ impl Folder {
             ));
         }
         Ok(warnings)
+    }
+}
+
+impl Journal for Folder {
+    fn folders(&self) -> &[PathBuf] {
+        std::slice::from_ref(&self.path)
+    }
+
+    fn live_logs(&self) -> PathBuf {
+        logs::logs_in(&self.path)
+    }
+
+    fn trials(&self) -> &[Trial] {
+        &self.trials
+    }
+
+    fn log_of(&self, trial: &Trial) -> Option<PathBuf> {
+        trial.log.as_ref().map(|log| self.path.join(log))
+    }
+
+    fn record(
+        &mut self,
+        mut trial: Trial,
+        stamps: Option<Stamps>,
+        log: Option<&str>,
+    ) -> Result<(), FileError> {
+        trial.inputs = inputs::keep(&self.path, stamps.unwrap_or_default())?;
+        let number = format!("{:06}", self.trials.len() + 1);
+        let kept = log
+            .map(|log| logs::keep(&self.path, &number, log))
+            .transpose();
+        // The trial is worth keeping even when its log did not fit on the disk.
+        trial.log = kept.as_ref().ok().cloned().flatten();
+        let (runs, own_log) = (&mut trial.result.runs, log.zip(trial.log.as_deref()));
+        let kept = kept.and(logs::keep_runs(&self.path, &number, runs, own_log));
+        self.journal.append(&trial)?;
+        if trial.result.seconds >= SECONDS_WORTH_SYNCING {
+            self.journal.sync()?;
+        }
+        self.trials.push(trial);
+        self.has_new_trials = true;
+        kept
     }
 }
 

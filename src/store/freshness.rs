@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::inputs;
 use super::owner::Owner;
+use super::{inputs, migrate};
 use crate::record::{Input, Recommendation};
 use crate::script::Stamper;
 use crate::space::{Schema, Space, Subject};
@@ -49,7 +49,6 @@ pub fn searched_space(folder: &Path, schemas: &[Schema]) -> Option<(Space, bool)
     let owner = Owner::read(folder).ok()??;
     let space = Space::load(&folder.join(&owner.space), schemas, &owner.set).ok()?;
     let now = Owner::of(folder, &space);
-    // Release 0.1 did not note `--set`, which shows only in the folder's name.
-    let lacks_set = owner.set.is_empty() && folder.file_name()?.to_string_lossy().contains('=');
-    Some((space, !lacks_set && owner.was_edited(&now)))
+    let is_edited = !migrate::lacks_overrides(&owner, folder) && owner.was_edited(&now);
+    Some((space, is_edited))
 }

@@ -1,6 +1,6 @@
 //! `trials.jsonl`: every trial that ended, from which the other files derive.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,9 +9,28 @@ use serde::{Deserialize, Serialize};
 use super::append_log::{self, Version};
 use super::files::FileError;
 use crate::record::{Device, TrialResult};
+use crate::script::Stamps;
 use crate::space::Config;
 
 pub(super) const FILE_NAME: &str = "trials.jsonl";
+
+/// Where a run finds earlier trials, and keeps its own.
+pub trait Journal {
+    /// Those that hold its trials' lists of inputs. New ones go in the first.
+    fn folders(&self) -> &[PathBuf];
+    /// Where the logs of running trials can be read.
+    fn live_logs(&self) -> PathBuf;
+    /// Of every build, oldest first.
+    fn trials(&self) -> &[Trial];
+    fn log_of(&self, trial: &Trial) -> Option<PathBuf>;
+    /// Appends a trial, with what it read and its log.
+    fn record(
+        &mut self,
+        trial: Trial,
+        stamps: Option<Stamps>,
+        log: Option<&str>,
+    ) -> Result<(), FileError>;
+}
 
 /// One line of the journal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@
 
 mod append_log;
 pub mod baseline;
+mod checks;
 mod files;
 mod folder;
 mod freshness;
@@ -12,6 +13,7 @@ pub mod history;
 pub mod inputs;
 mod journal;
 mod logs;
+pub mod migrate;
 mod naming;
 mod owner;
 mod ownership;
@@ -19,12 +21,12 @@ mod stored;
 pub mod tables;
 
 pub use append_log::Version;
+pub use checks::Checks;
 pub use files::{FileError, write_atomically};
 pub use folder::Folder;
 pub use freshness::{has_changed_inputs, is_outdated, searched_space};
 pub use history::sweeps;
-pub use journal::{Setup, Trial, trials};
-pub use logs::{check_logs_in, keep_check_log, logs_in};
+pub use journal::{Journal, Setup, Trial, trials};
 pub use naming::{folder_name, relative_path, short_hash};
 pub use ownership::is_free_for_a_report;
 pub use stored::{is_size_label, recommendation_file, recommendations, space_folders};

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::append_log::Version;
 use super::files::{self, FileError};
+use super::migrate;
 use super::naming::{relative_path, short_hash};
 use crate::space::{Space, Subject};
 
@@ -18,13 +19,13 @@ pub(super) struct Owner {
     pub space: String,
     /// A hash of what was last searched.
     pub definition: String,
-    /// Every size has a file. Release 0.1 kept those at which nothing fits only in `best.csv`.
+    /// Every size has a file.
     #[serde(default)]
     pub stores_no_fits: bool,
     /// The `--set` of a side experiment.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub set: Vec<String>,
-    /// It is a command whose answers name their inputs. Release 0.1 hashed those into `definition`.
+    /// It is a command whose answers name their inputs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub names_inputs: bool,
 }
@@ -42,13 +43,8 @@ impl Owner {
         }
     }
 
-    /// Whether its definition was hashed in a way that `current`'s cannot be compared with.
-    pub fn is_older_than(&self, current: &Self) -> bool {
-        current.names_inputs && !self.names_inputs
-    }
-
     pub fn was_edited(&self, current: &Self) -> bool {
-        self.definition != current.definition && !self.is_older_than(current)
+        self.definition != current.definition && !migrate::lacks_inputs(self, current)
     }
 
     pub fn read(folder: &Path) -> Result<Option<Self>, FileError> {

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::append_log::Version;
 use super::files::{self, FileError};
-use super::owner::Owner;
-use super::{ownership, tables};
+use super::{migrate, ownership, tables};
 use crate::gpu::size::{CardSize, parse_bytes};
 use crate::record::Recommendation;
 use crate::space::{Config, KnobKind, Schema, Space, Value};
@@ -68,12 +67,8 @@ pub fn recommendations(
 type Sizes = BTreeMap<String, Result<Recommendation, FileError>>;
 
 pub(super) fn read_all(folder: &Path, schemas: &[Schema]) -> Result<Sizes, FileError> {
-    let mut sizes = Sizes::new();
-    if !matches!(Owner::read(folder), Ok(Some(owner)) if owner.stores_no_fits) {
-        let rows = tables::older_no_fits(folder).into_iter();
-        let rows = rows.filter(|row| is_size_label(&row.gpu_mem));
-        sizes.extend(rows.map(|row| (row.gpu_mem.clone(), Ok(row))));
-    }
+    let older = migrate::no_fits(folder).into_iter();
+    let mut sizes = Sizes::from_iter(older.map(|row| (row.gpu_mem.clone(), Ok(row))));
     // A crash can leave a size both files. Its space is listed later, and wins.
     for path in files::list(folder)? {
         let name = path.file_name().unwrap_or_default().to_string_lossy();

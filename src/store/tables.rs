@@ -1,15 +1,12 @@
 //! `best.csv` and `trials.csv`.
 
 use std::fmt::Display;
-use std::path::Path;
 
 use indexmap::IndexSet;
-use serde::Deserialize;
 
 use super::append_log::Version;
-use super::files;
 use super::journal::Trial;
-use crate::record::{Device, Evidence, Measurement, Recommendation};
+use crate::record::{Measurement, Recommendation};
 use crate::space::{Config, Value};
 
 pub const BEST: &str = "best.csv";
@@ -144,43 +141,4 @@ fn text_cell(text: &Option<String>) -> String {
 
 fn host_peak(measurement: &Measurement) -> Option<u64> {
     measurement.host.map(|host| host.unique_bytes)
-}
-
-/// The sizes at which nothing fits, in a folder that is too old to have files for them.
-pub(super) fn older_no_fits(folder: &Path) -> Vec<Recommendation> {
-    #[derive(Deserialize)]
-    struct Row {
-        #[serde(rename = "format")]
-        _format: Version,
-        gpu_mem: String,
-        fits: bool,
-        peak_tensor_bytes: Option<u64>,
-        peak_reserved_bytes: Option<u64>,
-        budget_bytes: u64,
-        capacity_bytes: u64,
-        evidence: Evidence,
-        device: Device,
-        proven: bool,
-        stale: bool,
-    }
-    let recommendation = |row: Row| Recommendation {
-        gpu_mem: row.gpu_mem,
-        capacity_bytes: row.capacity_bytes,
-        budget_bytes: row.budget_bytes,
-        evidence: row.evidence,
-        device: row.device,
-        proven: row.proven,
-        stale: row.stale,
-        measurement: Measurement {
-            peak_tensor_bytes: row.peak_tensor_bytes,
-            peak_reserved_bytes: row.peak_reserved_bytes,
-            ..Measurement::default()
-        },
-        ..Recommendation::default()
-    };
-    let text = files::read_text(&folder.join(BEST)).unwrap_or_default();
-    let text = text.unwrap_or_default();
-    let rows = csv::Reader::from_reader(text.as_bytes()).into_deserialize::<Row>();
-    let rows = rows.flatten().filter(|row| !row.fits);
-    rows.map(recommendation).collect()
 }

@@ -1,7 +1,7 @@
 //! Tries the previous sweep's recommendations again, to see whether they got worse.
 
 use super::found::{Found, whole_peak};
-use super::session::Study;
+use super::trials::Trials;
 use super::venue::Venues;
 use super::{Error, label};
 use crate::gpu::size::human;
@@ -11,13 +11,13 @@ use crate::space::{Config, Space};
 
 /// Compares with the first of `earlier` that is for this size and a device of this sweep.
 pub fn compare(
-    study: &mut Study,
+    trials: &mut Trials,
     venues: &Venues,
     found: &Found,
     earlier: &[Best],
     threshold: f64,
 ) -> Result<Option<Comparison>, Error> {
-    let (space, size) = (study.space, &found.size);
+    let (space, size) = (trials.space, &found.size);
     let mut for_size = earlier
         .iter()
         .filter(|best| best.gpu_mem == size.card.label);
@@ -40,9 +40,9 @@ pub fn compare(
     if space.refusal(&config).is_some() {
         return Ok(None);
     }
-    let report = study.obtain(venue, &config, size)?;
+    let report = trials.obtain(venue, &config, size)?;
     let still_fits = report.outcome == Outcome::Fits;
-    let peak = whole_peak(study, venue, &config, size, &report)?;
+    let peak = whole_peak(trials, venue, &config, size, &report)?;
     let peaks = previous.peak_tensor_bytes.zip(peak);
     let grew_too_much = has_grown(peaks, threshold);
     let lacks_ram = report

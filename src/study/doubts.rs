@@ -1,8 +1,8 @@
 //! Warnings that no single trial can give.
 
-use super::session::Study;
+use super::trials::Trials;
 use super::venue::{Size, Venue};
-use super::{Error, label};
+use super::{Error, label, or_unknown};
 use crate::diagnose::ignored_knob;
 use crate::record::{Outcome, Warning};
 use crate::space::{Axis, Config, Subject, Trend, Value};
@@ -10,30 +10,24 @@ use crate::store::Trial;
 
 /// About the winner at `size`. `steering` ran the short trials that led to it.
 pub(super) fn about(
-    study: &mut Study,
+    trials: &mut Trials,
     [steering, deciding]: [&Venue; 2],
     best: &Config,
     size: &Size,
 ) -> Result<Vec<Warning>, Error> {
-    let space = study.space;
+    let space = trials.space;
     let is_ambiguous = |trial: &&Trial| {
         trial.budget_bytes == size.budget_bytes && trial.result.outcome == Outcome::AmbiguousOom
     };
-    let mut trials = study.known(steering).chain(study.known(deciding));
-    let mut warnings =
-        Vec::from_iter(
-            trials
-                .find(is_ambiguous)
-                .map(|trial| Warning::AmbiguousRival {
-                    config: label(space, &trial.config),
-                    detail: trial.result.detail.clone().unwrap_or_default(),
-                }),
-        );
-    drop(trials);
+    let rival = (trials.known(steering).chain(trials.known(deciding))).find(is_ambiguous);
+    let mut warnings = Vec::from_iter(rival.map(|trial| Warning::AmbiguousRival {
+        config: label(space, &trial.config),
+        detail: trial.result.detail.clone().unwrap_or_default(),
+    }));
     if let Subject::Command(_) = space.subject {
         for axis in space.searched() {
             for other in other_values(axis, &best.0[&axis.name]) {
-                let mut twins = |venue| twins_agree(study, venue, axis, &other, best, size);
+                let mut twins = |venue| twins_agree(trials, venue, axis, &other, best, size);
                 // A knob may matter only late in the run, which a short trial cannot show.
                 if twins(steering)?.is_some()
                     && let Some(warning) = twins(deciding)?
@@ -69,7 +63,7 @@ fn is_switch(axis: &Axis) -> bool {
 /// Compares the winner with its twin that has `other` for one knob. A quantity that has no effect
 /// is pushed to the end of its range, and only then is the twin worth a trial of its own.
 fn twins_agree(
-    study: &mut Study,
+    trials: &mut Trials,
     venue: &Venue,
     axis: &Axis,
     other: &Value,
@@ -81,9 +75,9 @@ fn twins_agree(
     twin.0.insert(axis.name.clone(), other.clone());
     let latest = |config: &Config| {
         let is_it = |trial: &&Trial| trial.config == *config && trial.result.has_verdict();
-        let at_size = study.find(venue, config, size.budget_bytes);
+        let at_size = trials.find(venue, config, size.budget_bytes);
         at_size
-            .or_else(|| Some(&study.known(venue).rfind(is_it)?.result))
+            .or_else(|| Some(&trials.known(venue).rfind(is_it)?.result))
             .cloned()
     };
     let Some(winner) = latest(best).filter(|trial| trial.measurement.peak_tensor_bytes.is_some())
@@ -98,21 +92,12 @@ fn twins_agree(
         false => *value == axis.value(axis.count() - 1),
     };
     let is_worth_a_trial = is_suspect
-        && study.context.options.search.max_trials.is_none()
-        && study.space.unmet_requirement(&twin)?.is_none();
+        && trials.context.options.search.max_trials.is_none()
+        && trials.space.unmet_requirement(&twin)?.is_none();
     let twin = match latest(&twin) {
-        Some(known) => known,
-        None if is_worth_a_trial => match study.obtain(venue, &twin, size) {
-            Ok(result) => result,
-            // The answer stands without this comparison.
-            Err(Error::Trial { .. }) => return Ok(None),
-            Err(error) => return Err(error),
-        },
-        None => return Ok(None),
+        None if is_worth_a_trial => or_unknown(trials.obtain(venue, &twin, size))?,
+        known => known,
     };
-    Ok(ignored_knob(
-        &axis.name,
-        (other, &twin.measurement),
-        (value, &winner.measurement),
-    ))
+    let winner = (value, &winner.measurement);
+    Ok(twin.and_then(|twin| ignored_knob(&axis.name, (other, &twin.measurement), winner)))
 }

@@ -6,7 +6,7 @@ use std::slice;
 use super::Error;
 use super::compare::{compare, has_grown};
 use super::found::Found;
-use super::session::Study;
+use super::trials::Trials;
 use super::venue::Venues;
 use crate::record::json::{Best, Comparison};
 use crate::store::FileError;
@@ -15,7 +15,7 @@ use crate::store::history::SweptSize;
 
 /// Compares one size with the last sweep and with its baseline, and brings `baselines` up to date.
 pub fn assess(
-    study: &mut Study,
+    trials: &mut Trials,
     venues: &Venues,
     found: &Found,
     earlier: &[Best],
@@ -24,7 +24,7 @@ pub fn assess(
 ) -> Result<SweptSize, Error> {
     let mut size = SweptSize {
         best: Best::from(&found.recommendation),
-        comparison: compare(study, venues, found, earlier, threshold)?,
+        comparison: compare(trials, venues, found, earlier, threshold)?,
         baseline: None,
         is_reported: false,
     };
@@ -36,7 +36,7 @@ pub fn assess(
     let mut reported = None;
     if let Some(stored) = position.map(|position| baselines.remove(position)) {
         let accepted = slice::from_ref(&stored.accepted);
-        size.baseline = compare(study, venues, found, accepted, threshold)?;
+        size.baseline = compare(trials, venues, found, accepted, threshold)?;
         reported = stored.reported;
     }
     let against = size.baseline.as_ref().or(size.comparison.as_ref());
@@ -60,7 +60,7 @@ fn is_behind(now: &Comparison) -> bool {
 }
 
 /// Notes that the user has heard of these sizes' regressions, or has accepted them.
-pub fn settle(folder: &Path, sizes: &[SweptSize], accepts: bool) -> Result<(), FileError> {
+pub fn acknowledge(folder: &Path, sizes: &[SweptSize], accepts: bool) -> Result<(), FileError> {
     let mut baselines = baseline::read(folder)?;
     for size in sizes {
         let Some(now) = size.baseline.as_ref().or(size.comparison.as_ref()) else {

@@ -93,6 +93,14 @@ impl Error {
     }
 }
 
+/// For a trial that nobody asked for, whose failure is no error.
+pub(super) fn or_unknown<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(Error::Trial { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 fn log_tail(log: &str) -> String {
     let lines = log
         .rsplit(['\n', '\r'])

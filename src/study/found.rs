@@ -1,12 +1,12 @@
 //! Turns a finished search into a recommendation, with the trials that explain it.
 
-use super::session::Study;
+use super::trials::Trials;
 use super::venue::{Size, Venue};
-use super::{Context, Error};
+use super::{Context, Error, or_unknown};
 use crate::diagnose;
 use crate::record::json::Tie;
 use crate::record::{
-    Device, Measurement, OomKind, Outcome, Recommendation, Settings, Smallest, TrialResult,
+    Measurement, OomKind, Outcome, Recommendation, Settings, Smallest, TrialResult,
 };
 use crate::search::{Ask, NextUp, Obstacle, Search, Stop};
 use crate::space::{Config, Space};
@@ -32,9 +32,12 @@ pub struct Found {
     pub stepped_down_from: Option<(Config, Refuser)>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Refuser {
     Rehearsal,
+    /// One of a size's cards, by name.
+    KnownCard(String),
+    /// A real one.
     Card,
 }
 
@@ -46,44 +49,42 @@ impl Found {
     }
 }
 
-pub(super) fn explain(
-    study: &mut Study,
+/// Runs the trials that the search did not need, to show why nothing fits.
+pub(super) fn from_search(
+    trials: &mut Trials,
     venue: &Venue,
     search: &mut Search,
     size: &Size,
 ) -> Result<Found, Error> {
-    let space = study.space;
+    let space = trials.space;
     let answer = search.answer(size.budget_bytes)?;
-    if answer.best.is_none() && !answer.proven && !study.setbacks.is_empty() {
-        return Err(study.setbacks.remove(0));
+    if answer.best.is_none() && !answer.proven && !trials.setbacks.is_empty() {
+        return Err(trials.setbacks.remove(0));
     }
-    let shown = answer
-        .best
-        .as_ref()
-        .or(answer.smallest.as_ref().map(|ask| &ask.config));
-    let mut report = match shown {
-        Some(config) => study.obtain(venue, config, size)?,
-        None => TrialResult::of(Measurement::default()),
-    };
-    let mut smallest = None;
-    if let Some(Ask { config, .. }) = answer.smallest {
-        if report.outcome == Outcome::AmbiguousOom {
-            report = report.into_inferred_oom("it passed with more memory");
+    let mut found = match (answer.best, answer.smallest) {
+        (Some(best), _) => passed(trials, venue, size, best)?,
+        (None, Some(Ask { config, .. })) => {
+            let mut report = trials.obtain(venue, &config, size)?;
+            if report.outcome == Outcome::AmbiguousOom {
+                report = report.into_inferred_oom("it passed with more memory");
+            }
+            let peak_tensor_bytes = whole_peak(trials, venue, &config, size, &report)?;
+            Recommendation {
+                smallest: Some(Smallest {
+                    config,
+                    peak_tensor_bytes,
+                }),
+                ..recommendation(space, venue, size, report, trials.context)
+            }
         }
-        let peak_tensor_bytes = whole_peak(study, venue, &config, size, &report)?;
-        smallest = Some(Smallest {
-            config,
-            peak_tensor_bytes,
-        });
-    }
-    let mut found = recommendation(space, venue, size, report, study.context);
-    (found.proven, found.smallest) = (answer.proven, smallest);
-    if let Some(best) = answer.best {
-        found.objective = space.objective_values(&best, found.samples_per_second())?;
-        found.config = Some(best);
-    }
+        (None, None) => {
+            let report = TrialResult::of(Measurement::default());
+            recommendation(space, venue, size, report, trials.context)
+        }
+    };
+    found.proven = answer.proven;
 
-    let trial = |config: &Config, budget| study.find(venue, config, budget).cloned();
+    let trial = |config: &Config, budget| trials.find(venue, config, budget).cloned();
     let with_obstacle = |next: NextUp| match &next.obstacle {
         Obstacle::OutOfMemory(ask) | Obstacle::RuledOutBy(ask) => {
             let report = trial(&ask.config, ask.budget_bytes);
@@ -102,6 +103,20 @@ pub(super) fn explain(
         ties: Vec::new(),
         stepped_down_from: None,
     })
+}
+
+/// The answer that `config` is, by its trial at `size`.
+pub(super) fn passed(
+    trials: &mut Trials,
+    venue: &Venue,
+    size: &Size,
+    config: Config,
+) -> Result<Recommendation, Error> {
+    let (space, report) = (trials.space, trials.obtain(venue, &config, size)?);
+    let mut answer = recommendation(space, venue, size, report, trials.context);
+    answer.objective = space.objective_values(&config, answer.samples_per_second())?;
+    answer.config = Some(config);
+    Ok(answer)
 }
 
 /// Takes its evidence from the trial itself, never from the device that was asked for.
@@ -134,26 +149,18 @@ pub(super) fn recommendation(
 
 /// The peak that `config` reaches when no OOM stops it. `report` is its trial at `size`.
 pub(super) fn whole_peak(
-    study: &mut Study,
+    trials: &mut Trials,
     venue: &Venue,
     config: &Config,
     size: &Size,
     report: &TrialResult,
 ) -> Result<Option<u64>, Error> {
-    let is_simulated = matches!(venue.device, Device::Dry | Device::Phantom);
-    let is_limited = study.context.options.search.max_trials.is_some();
-    let needs_room = report
-        .measurement
-        .oom
-        .is_some_and(|oom| oom.kind == OomKind::Device);
-    if !needs_room || report.measurement.whole_peak().is_some() || !is_simulated || is_limited {
-        return Ok(report.measurement.whole_peak());
+    let (trial, is_limited) = (&report.measurement, trials.left().is_some());
+    let needs_room = trial.oom.is_some_and(|oom| oom.kind == OomKind::Device);
+    if !needs_room || trial.whole_peak().is_some() || !venue.is_simulated() || is_limited {
+        return Ok(trial.whole_peak());
     }
     let roomy = size.with_budget(size.budget_bytes * ROOMIER);
-    match study.obtain(venue, config, &roomy) {
-        Ok(report) => Ok(report.measurement.whole_peak()),
-        // The verdict stands without this figure.
-        Err(Error::Trial { .. }) => Ok(None),
-        Err(other) => Err(other),
-    }
+    let roomy = or_unknown(trials.obtain(venue, config, &roomy))?;
+    Ok(roomy.and_then(|report| report.measurement.whole_peak()))
 }

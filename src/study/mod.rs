@@ -1,34 +1,35 @@
 //! The loop: ask the search, run the trial, journal it, confirm the winners.
 
+mod answer;
 mod cards;
 mod check;
 mod compare;
+mod confirm;
 mod doubts;
 mod drift;
 mod error;
 mod fastest;
 mod found;
-mod inputs;
-mod optimize;
 mod resume;
-mod session;
 mod space_files;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod trials;
 mod venue;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use answer::{Searched, search};
 pub use check::{check, check_each};
 pub use error::Error;
+use error::or_unknown;
 pub use found::{Found, Refuser};
-pub use optimize::{Searched, search};
 pub use sweep::{SpaceOutcome, SweepOptions, Swept, sweep};
 
-use crate::exec::{Executor, Interrupt, Job, News, Pool};
+use crate::exec::{Executor, Interrupt, Job};
 use crate::gpu::size::{CardSize, DEFAULT_HEADROOM, Reserve};
 use crate::record::{Reason, TrialResult};
 use crate::script::ranks;
@@ -113,20 +114,6 @@ impl Context<'_> {
             overhead_bytes: self.options.overhead_bytes.unwrap_or_else(by_default),
             headroom: self.options.headroom.unwrap_or(DEFAULT_HEADROOM),
         }
-    }
-
-    /// Passes on what the pool's trials tell, and keeps their logs so far in `folder`.
-    fn listening<'p>(&'p self, mut pool: Pool<'p>, folder: PathBuf) -> Pool<'p> {
-        pool.live_logs = Some(folder);
-        pool.on_news = Box::new(|news| match news {
-            News::Running(reason) => self.observer.run_started(reason),
-            News::Doing(doing) => self.observer.trial_is(&doing),
-            News::Cold(why) => self.observer.note(&format!(
-                "each trial imports the script's libraries anew, which is slower, because {why}"
-            )),
-            News::Printed(_) | News::Learnt(_) | News::Imported(_) => {}
-        });
-        pool
     }
 
     fn warn_unconfirmed(&self, why: &str) {

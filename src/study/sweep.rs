@@ -6,14 +6,15 @@ use std::thread;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::answer::{self, Searched};
 use super::found::Found;
-use super::optimize::{self, Searched};
-use super::session::Study;
 use super::space_files::space_files;
+use super::trials::Trials;
 use super::venue::Venues;
 use super::{Context, Error, drift, resume};
 use crate::exec;
 use crate::gpu::local;
+use crate::record::Recommendation;
 use crate::record::json::Best;
 use crate::space::Space;
 use crate::store::history::{Circumstances, Event, History, Sweep, SweptSize, SweptSpace};
@@ -51,7 +52,7 @@ impl Swept {
         }
         for space in self.spaces.iter().filter(|_| is_finished || accepts) {
             if let Ok((_, searched)) = &space.result {
-                drift::settle(&searched.folder, &space.sizes, accepts)?;
+                drift::acknowledge(&searched.folder, &space.sizes, accepts)?;
             }
         }
         Ok(())
@@ -150,40 +151,43 @@ impl Sweeper<'_> {
     ) -> Result<(Space, Searched), Error> {
         let context = self.context;
         let space = Space::load(file, &context.schemas, &[])?;
-        let venues = Venues::new(&space, context.sizes(&space), context)?;
-        let mut study = Study::open(&space, &venues, context, Some(self.started))?;
-        if self.is_resumed && !resume::still_stands(&mut study, &venues)? {
-            let file = file.display();
-            context.observer.note(&format!(
-                "{file} has changed since, so it is measured again"
-            ));
-            drop(study);
-            study = Study::open(&space, &venues, context, Some(Timestamp::now()))?;
-        }
-        let found = optimize::find(&mut study, &venues).and_then(|found| {
-            self.compare_and_record(&mut study, &venues, &found, sizes)?;
-            Ok(found)
-        });
-        let searched = optimize::conclude(study, &venues, found)?;
+        let venues = Venues::to_search(&space, context)?;
+        let mut folder = answer::claim(&space, context)?;
+        let (path, stored) = (
+            folder.path.clone(),
+            folder.recommendations(&context.schemas)?,
+        );
+        let searched =
+            answer::publish(&space, context, &mut folder, Some(self.started), |trials| {
+                if self.is_resumed && !resume::still_stands(trials, &venues)? {
+                    let file = file.display();
+                    context.observer.note(&format!(
+                        "{file} has changed since, so it is measured again"
+                    ));
+                    trials.start_afresh();
+                }
+                let found = answer::find(trials, &venues)?;
+                self.compare_and_record(trials, &venues, (&path, &stored), &found, sizes)?;
+                Ok(found)
+            })?;
         Ok((space, searched))
     }
 
     /// Comes before the files are replaced, because they may be all there is to compare with.
     fn compare_and_record(
         &mut self,
-        study: &mut Study,
+        trials: &mut Trials,
         venues: &Venues,
+        (own, stored): (&Path, &[Recommendation]),
         found: &[Found],
         sizes: &mut Vec<SweptSize>,
     ) -> Result<(), Error> {
-        let own = study.folder.path.clone();
-        let (mut earlier, mut baselines) =
-            (self.earlier(&study.folder.name()), baseline::read(&own)?);
+        let name = own.file_name().unwrap_or_default().to_string_lossy();
+        let (mut earlier, mut baselines) = (self.earlier(&name), baseline::read(own)?);
         // The stored files stand in for the history in a fresh clone.
-        let stored = study.folder.recommendations(&self.context.schemas)?;
         earlier.extend(stored.iter().map(Best::from));
         if earlier.is_empty()
-            && let Some(name) = self.predecessor(study)
+            && let Some(name) = self.predecessor(&trials.space.path, own)
         {
             (earlier, baselines) = (
                 self.earlier(name),
@@ -192,7 +196,7 @@ impl Sweeper<'_> {
         }
         for found in found {
             sizes.push(drift::assess(
-                study,
+                trials,
                 venues,
                 found,
                 &earlier,
@@ -200,18 +204,17 @@ impl Sweeper<'_> {
                 self.threshold,
             )?);
         }
-        baseline::write(&own, baselines)?;
+        baseline::write(own, baselines)?;
         Ok(self.record(SweptSpace {
-            name: study.folder.name(),
-            file: tidy(&study.space.path),
+            name: name.into(),
+            file: tidy(&trials.space.path),
             sizes: sizes.clone(),
             error: None,
         })?)
     }
 
     /// The folder of the same space in another checkout, where checkouts share one `--out`.
-    fn predecessor(&self, study: &Study) -> Option<&str> {
-        let (file, own) = (&study.space.path, &study.folder.path);
+    fn predecessor(&self, file: &Path, own: &Path) -> Option<&str> {
         let is_it = |swept: &&SweptSpace| {
             Path::new(&swept.file).file_name() == file.file_name()
                 && (swept.file == tidy(file) || !self.files.contains(&swept.file))

@@ -4,12 +4,14 @@ use std::num::NonZero;
 use std::thread;
 use std::time::Duration;
 
+use super::confirm::Hurdles;
 use super::{Context, DeviceChoice, Error};
 use crate::exec::{Job, Placement, Pool, Runnable};
 use crate::gpu::local::{self, LocalCard, NoCard};
 use crate::gpu::size::{CardSize, human};
-use crate::record::{Device, Warning};
+use crate::record::{Device, Inference, Measurement, Warning};
 use crate::script::phantom;
+use crate::search::{self, Effort};
 use crate::space::{Config, Probe, Space, Subject};
 use crate::workload::Limits;
 
@@ -57,11 +59,18 @@ pub struct Venues {
     pub rehearsing: Vec<Venue>,
     /// The cards that check `auto`'s winners.
     pub confirming: Vec<Venue>,
-    /// False for the cards on which a size's answer failed, which are searched with no extras.
-    pub were_asked_for: bool,
 }
 
 impl Venues {
+    /// A search answers for every known card of a size, so it takes the least that any has.
+    pub fn to_search(space: &Space, context: &Context) -> Result<Self, Error> {
+        let sizes = context
+            .sizes(space)
+            .iter()
+            .map(CardSize::of_its_smallest_card);
+        Self::new(space, &Vec::from_iter(sizes), context)
+    }
+
     pub fn new(space: &Space, cards: &[CardSize], context: &Context) -> Result<Self, Error> {
         if cards.is_empty() {
             let message = format!("no GPU size is given for {}", space.path.display());
@@ -74,7 +83,6 @@ impl Venues {
             searching: Vec::new(),
             rehearsing: Vec::new(),
             confirming: Vec::new(),
-            were_asked_for: true,
         };
         let placer = Placer::new(space, context)?;
         for card in cards {
@@ -116,10 +124,26 @@ impl Venues {
             .find(|venue| venue.sizes.contains(size));
         found.expect("every size is searched")
     }
+
+    /// Where a winner has still to pass, but for a real card. `short` is its trial so far.
+    pub fn hurdles<'a>(&'a self, size: &'a Size, short: &Measurement) -> Hurdles<'a> {
+        let steering = self.steering(size);
+        let rehearsing = self.rehearsing.iter().find(|it| it.sizes.contains(size));
+        Hurdles {
+            size,
+            steering,
+            // A program that the probe cannot see into has already run to its end.
+            deciding: rehearsing
+                .filter(|_| !short.is_complete())
+                .unwrap_or(steering),
+            on_known_cards: true,
+            real_card: None,
+        }
+    }
 }
 
 /// Cards of one architecture share their trials on the phantom GPU.
-pub(super) fn phantom_hardware(size: &Size) -> String {
+fn phantom_hardware(size: &Size) -> String {
     let (major, minor) = size.card.assumed_card().compute;
     format!("compute capability {major}.{minor}")
 }
@@ -366,6 +390,39 @@ impl Venue {
         self.device == Device::Dry && matches!(space.subject, Subject::Workload(_))
     }
 
+    pub fn is_simulated(&self) -> bool {
+        matches!(self.device, Device::Dry | Device::Phantom)
+    }
+
+    pub fn inference(&self, space: &Space) -> Inference {
+        self.plain_options(space).trials.inference()
+    }
+
+    /// What suits the cost of its trials, with no extras.
+    pub fn plain_options(&self, space: &Space) -> search::Options {
+        let (effort, trials) = match self.device {
+            _ if self.is_cheap(space) => (Effort::Prove, search::Trials::BuiltIn),
+            Device::Dry if is_probed(space) && self.rehearsal.is_none() => {
+                (Effort::Economical, search::Trials::Simulated)
+            }
+            _ => (Effort::Economical, search::Trials::Costly),
+        };
+        search::Options::new(effort, trials)
+    }
+
+    /// Where `card` is tried in place of a size that runs here. It is simulated where it can be,
+    /// since a real card stands only for its own architecture.
+    pub fn for_card(&self, space: &Space, card: &Size) -> Self {
+        let mut own = self.only(card);
+        if self.device == Device::Phantom {
+            own.hardware = Some(phantom_hardware(card));
+        } else if is_probed(space) || matches!(space.subject, Subject::Workload(_)) {
+            own.hardware = is_probed(space).then(|| phantom_hardware(card));
+            (own.device, own.cards) = (Device::Dry, Vec::new());
+        }
+        own
+    }
+
     pub fn pool<'a>(&self, space: &'a Space, context: &'a Context) -> Pool<'a> {
         let placement = Placement {
             launcher: context.options.launcher.clone(),
@@ -388,7 +445,8 @@ impl Venue {
             _ if self.is_cheap(space) => cores,
             Device::Cuda => self.cards.len(),
             // A phantom trial holds a gigabyte or two, and starts loader workers.
-            Device::Dry | Device::Phantom if self.hardware.is_some() => (cores / 4).clamp(1, 4),
+            Device::Phantom => (cores / 4).clamp(1, 4),
+            Device::Dry if is_probed(space) => (cores / 4).clamp(1, 4),
             _ => 1,
         };
         let jobs = context.options.search.jobs.unwrap_or(by_default);

@@ -65,8 +65,7 @@ fn row(label: &str, answer: &Answer) -> Vec<String> {
         checked.evidence,
         checked.incompleteness()
     );
-    let not_on = describe::not_on(checked).filter(|_| checked.fits());
-    verdict.extend(not_on.map(|words| format!(", but {}", words.join(" "))));
+    verdict.extend(describe::exceptions(checked).filter(|_| checked.fits()));
     let required = checked.needs.required_bytes;
     vec![
         label.into(),

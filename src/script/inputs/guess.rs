@@ -14,8 +14,10 @@ use crate::script::launch::{Launch, find_program};
 const MAX_ENTRIES: usize = 20_000;
 const MAX_ENTRIES_OF_A_FOLDER: usize = 2_000;
 const SETTINGS_FILES: [&str; 8] = ["py", "sh", "yaml", "yml", "toml", "json", "cfg", "gin"];
-/// Variables that change what PyTorch holds, or which code it is.
-const SETTINGS: [&str; 6] = [
+/// Variables that change what PyTorch holds, which code it is, or what a script can reach.
+const SETTINGS: [&str; 8] = [
+    "AUTOTUNE_ALLOW",
+    "AUTOTUNE_ISOLATION",
     "PYTHONPATH",
     "LD_LIBRARY_PATH",
     "PYTORCH_ALLOC_CONF",

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use crate::record::{Measurement, OomKind};
+use crate::record::{Measurement, Reach};
 use crate::search::Outcome;
 use crate::search::Trials;
 use crate::search::grid::{Grid, Point};
@@ -48,16 +48,7 @@ impl Observation {
             Outcome::AmbiguousOom => return bare(Finding::Ambiguous),
             Outcome::Failed => return bare(Finding::Failed),
         };
-        let live = measurement.peak_tensor_bytes;
-        let needs = match (measurement.oom, live) {
-            (None, _) if measurement.depends_on_the_cap() => 0,
-            (None, live) => live.unwrap_or(0).min(budget),
-            (Some(oom), _) if oom.kind == OomKind::Host => u64::MAX,
-            // Below the budget this was fragmentation, which a larger point may escape.
-            (Some(_), Some(live)) if measurement.ran_past_oom && trials == Trials::BuiltIn => live,
-            (Some(_), Some(live)) if measurement.ran_past_oom => live.max(budget.saturating_add(1)),
-            (Some(_), _) => budget.saturating_add(1),
-        };
+        let needs = Reach::of(measurement, budget, trials.inference()).needs_bytes;
         let fits = measurement.oom.is_none();
         Self {
             peak: whole_peak(measurement),
@@ -188,23 +179,5 @@ impl Observations {
         self.records
             .iter()
             .filter_map(move |(point, records)| Some((point, least(records)?)))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_real_cards_peak_rules_out_no_smaller_budget() {
-        let needs = |outside_allocator_bytes| {
-            let fit = Measurement {
-                peak_tensor_bytes: Some(90),
-                outside_allocator_bytes,
-                ..Measurement::default()
-            };
-            Observation::new(100, Outcome::Measured(&fit), Trials::Costly).needs
-        };
-        assert_eq!([needs(None), needs(Some(5))], [90, 0]);
     }
 }

@@ -93,6 +93,11 @@ impl Expression {
         expression
     }
 
+    pub(super) fn negated(mut self) -> Self {
+        self.tree = Tree::Unary(operator::Unary::Negate, self.tree.into());
+        self
+    }
+
     pub(super) fn replaced_by_knob(&self, position: usize, name: &str) -> Self {
         Self::knob(position, name, &self.place)
     }

@@ -2,7 +2,7 @@
 //! Each line gets a search of its own for the most that fits, where speed is usually highest.
 
 use super::{Entry, Race};
-use crate::search::Stop;
+use crate::search::{self, Stop};
 use crate::space::{Axis, Config};
 use crate::study::Error;
 use crate::study::venue::Venue;
@@ -19,7 +19,7 @@ struct Explorer<'r, 'a, 'b> {
     race: &'r mut Race<'a, 'b>,
     /// For this size alone.
     venue: Venue,
-    /// The study's count of trials at which to stop.
+    /// The trials's count of trials at which to stop.
     last_trial: usize,
     /// Each line's lightest configuration, with the index of the most that fits on it.
     visited: Vec<(Config, Option<u64>)>,
@@ -29,18 +29,18 @@ struct Explorer<'r, 'a, 'b> {
 
 impl Race<'_, '_> {
     pub(super) fn explore(&mut self, venue: &Venue, start: &Config) -> Result<Stop, Error> {
-        let (space, options) = (self.study.space, &self.study.context.options.search);
+        let (space, options) = (self.trials.space, &self.trials.context.options.search);
         let (most_lines, most_trials) = match venue.is_cheap(space) {
             _ if options.exhaustive => (u128::MAX, TRIALS_IF_CHEAP),
             true => (LINES_IF_CHEAP, TRIALS_IF_CHEAP),
             false => (LINES_OTHERWISE, TRIALS_OTHERWISE),
         };
         let lines = space.point_count() / self.main.map_or(1, |at| space.axes[at].count().into());
-        let setbacks = self.study.setbacks.len();
-        let trials = self.study.trials_left().unwrap_or(most_trials);
+        let setbacks = self.trials.setbacks.len();
+        let trials = self.trials.left().unwrap_or(most_trials);
         let mut explorer = Explorer {
             venue: venue.only(&self.size),
-            last_trial: self.study.trials_run.saturating_add(trials),
+            last_trial: self.trials.run_count.saturating_add(trials),
             race: self,
             visited: Vec::new(),
             are_settled: true,
@@ -51,7 +51,7 @@ impl Race<'_, '_> {
         }
         explorer.climb()?;
         Ok(match explorer.are_settled && lines <= most_lines {
-            _ if explorer.race.study.setbacks.len() > setbacks => Stop::FailedTrials,
+            _ if explorer.race.trials.setbacks.len() > setbacks => Stop::FailedTrials,
             true => Stop::Proven,
             false if explorer.trials_left() == 0 => Stop::TrialLimit,
             false => Stop::NothingFasterNearby,
@@ -61,7 +61,7 @@ impl Race<'_, '_> {
 
 impl Explorer<'_, '_, '_> {
     fn trials_left(&self) -> usize {
-        self.last_trial.saturating_sub(self.race.study.trials_run)
+        self.last_trial.saturating_sub(self.race.trials.run_count)
     }
 
     fn best(&self) -> Result<Entry, Error> {
@@ -69,11 +69,11 @@ impl Explorer<'_, '_, '_> {
     }
 
     fn main_axis(&self) -> Option<&Axis> {
-        self.race.main.map(|at| &self.race.study.space.axes[at])
+        self.race.main.map(|at| &self.race.trials.space.axes[at])
     }
 
     fn numbered_line(&self, number: u128) -> Config {
-        let space = self.race.study.space;
+        let space = self.race.trials.space;
         let count = |at: usize| match self.race.main {
             Some(main) if main == at => 1,
             _ => u128::from(space.axes[at].count()),
@@ -83,7 +83,7 @@ impl Explorer<'_, '_, '_> {
 
     /// The index of the most that fits on the line through `config`.
     fn top_of(&mut self, config: &Config) -> Result<Option<u64>, Error> {
-        let (space, main) = (self.race.study.space, self.main_axis().cloned());
+        let (space, main) = (self.race.trials.space, self.main_axis().cloned());
         let lightest = main
             .as_ref()
             .map_or(config.clone(), |it| with(config, it, 0));
@@ -92,11 +92,15 @@ impl Explorer<'_, '_, '_> {
         }
         let line = self.race.line(config);
         // A search refuses a line that `require` excludes.
-        let search = (self.race).search(&self.venue, &line, Some(self.trials_left()));
+        let options = search::Options {
+            max_trials: Some(self.trials_left()),
+            ..self.venue.plain_options(space)
+        };
+        let search = (self.race.trials).search(&line, &self.venue, options, |_| true);
         let is_wanted = space.may_match(&line, &self.best()?.score);
         let mut top = None;
         if let Some(mut search) = search.ok().filter(|_| is_wanted) {
-            self.race.study.satisfy(&self.venue, &mut search)?;
+            self.race.trials.satisfy(&self.venue, &mut search)?;
             let answer = search.answer(self.race.size.budget_bytes)?;
             self.are_settled &= answer.proven;
             top = answer.best.and_then(|best| index_in(&best, main.as_ref()?));
@@ -118,17 +122,17 @@ impl Explorer<'_, '_, '_> {
     }
 
     fn needs_no_trial(&self, config: &Config) -> bool {
-        let (study, budget_bytes) = (&self.race.study, self.race.size.budget_bytes);
-        study.find(&self.venue, config, budget_bytes).is_some()
-            || !matches!(study.space.exclusion(config), Ok(None))
+        let (trials, budget_bytes) = (&self.race.trials, self.race.size.budget_bytes);
+        trials.find(&self.venue, config, budget_bytes).is_some()
+            || !matches!(trials.space.exclusion(config), Ok(None))
     }
 
     fn try_one(&mut self, config: &Config) -> Result<(), Error> {
         if self.trials_left() == 0 || self.needs_no_trial(config) {
             return Ok(());
         }
-        match (self.race.study).obtain(&self.venue, config, &self.race.size) {
-            Err(failure @ Error::Trial { .. }) => self.race.study.setbacks.push(failure),
+        match (self.race.trials).obtain(&self.venue, config, &self.race.size) {
+            Err(failure @ Error::Trial { .. }) => self.race.trials.setbacks.push(failure),
             other => drop(other?),
         }
         Ok(())
@@ -136,7 +140,7 @@ impl Explorer<'_, '_, '_> {
 
     /// Changes one knob of the best at a time, until no change helps.
     fn climb(&mut self) -> Result<(), Error> {
-        let space = self.race.study.space;
+        let space = self.race.trials.space;
         loop {
             let before = self.best()?.config;
             for axis in space.searched() {

@@ -3,32 +3,35 @@
 //! No trial bounds the speed of another configuration, so this is a local search over those that
 //! fit. It starts from the answer of the ordinary search, for which every speed is the same.
 
-mod confirm;
 mod explore;
 
+use super::Error;
+use super::confirm::{Hurdles, confirm};
 use super::found::{self, Found};
-use super::session::Study;
+use super::trials::Trials;
 use super::venue::{Size, Venue, Venues};
-use super::{Error, Refuser};
 use crate::diagnose::{self, ESTIMATE_ERROR};
 use crate::record::json::Tie;
-use crate::record::{Device, Evidence, Outcome, Peaks, TrialResult};
-use crate::search::{self, Search, Stop};
-use crate::space::{Axis, Config, Space, Trend, Value};
+use crate::record::{Evidence, Measurement, Outcome, TrialResult};
+use crate::search::Stop;
+use crate::space::{Axis, Config, Space, Trend};
 use crate::store::Trial;
+
+/// A card measures at most this many configurations that the estimate cannot tell apart.
+const MOST_MEASURED: usize = 4;
 
 /// A configuration that fits, with its speed.
 #[derive(Clone)]
 struct Entry {
     config: Config,
-    trial: TrialResult,
+    peak_tensor_bytes: Option<u64>,
     speed: f64,
     score: Vec<f64>,
 }
 
 /// The search at one size.
 struct Race<'a, 'b> {
-    study: &'a mut Study<'b>,
+    trials: &'a mut Trials<'b>,
     size: Size,
     /// The position of the knob along which memory runs out. It is the batch, if that is searched.
     main: Option<usize>,
@@ -36,8 +39,7 @@ struct Race<'a, 'b> {
 
 /// Refuses before any trial what could only be refused after many.
 pub(super) fn check_cards(venues: &Venues) -> Result<(), Error> {
-    let is_estimated = |venue: &&Venue| matches!(venue.device, Device::Dry | Device::Phantom);
-    let estimated = venues.searching.iter().filter(is_estimated);
+    let estimated = venues.searching.iter().filter(|it| it.is_simulated());
     let mut cards = estimated.flat_map(|venue| &venue.sizes).map(|it| &it.card);
     match cards.find(|card| card.assumed_card().rates.is_none()) {
         None => Ok(()),
@@ -48,79 +50,87 @@ pub(super) fn check_cards(venues: &Venues) -> Result<(), Error> {
     }
 }
 
-/// Replaces `found` with the best that fits, once a rehearsal and any card have passed it.
-pub(super) fn improve(study: &mut Study, venues: &Venues, found: &mut Found) -> Result<(), Error> {
-    let Some(start) = found.recommendation.config.clone() else {
-        return Ok(());
-    };
-    let (space, context, size) = (study.space, study.context, found.size.clone());
-    let steering = venues.steering(&size);
-    let mut race = Race {
-        study,
-        size: size.clone(),
-        main: main_knob(space),
-    };
+/// Replaces `found` with the best of the short trials on `steering`.
+pub(super) fn explore(
+    trials: &mut Trials,
+    steering: &Venue,
+    found: &mut Found,
+) -> Result<(), Error> {
+    let mut race = Race::new(trials, &found.size);
+    let start = found.recommendation.config.as_ref().expect("it fits");
     if race.ranking(steering)?.is_empty() {
         return Err(no_speed(&found.recommendation.measurement));
     }
-    found.stop = race.explore(steering, &start)?;
-    let ranking = race.ranking(steering)?;
-    let (mut venue, mut best) = (steering, ranking[0].clone());
-    let mut is_proven = found.stop == Stop::Proven;
-
-    let rehearsing = venues.rehearsing.iter().map(|it| (it, Refuser::Rehearsal));
-    let confirming = venues.confirming.iter().map(|it| (it, Refuser::Card));
-    let later = rehearsing.chain(confirming);
-    for (next, refuser) in later.filter(|(venue, _)| venue.sizes.contains(&size)) {
-        let confirmed = match race.confirm([steering, next], refuser, &best) {
-            Err(Error::Trial { message, .. })
-                if refuser == Refuser::Card && race.study.known(next).next().is_none() =>
-            {
-                context.warn_unconfirmed(&message);
-                continue;
-            }
-            other => other?,
-        };
-        if race.ran_out(next, &best.config) {
-            found.stepped_down_from = Some((best.config.clone(), refuser));
-        }
-        let Some(confirmed) = confirmed else {
-            let mut search = race.search(next, &race.line(&best.config), None)?;
-            let stepped_down_from = found.stepped_down_from.take();
-            *found = found::explain(race.study, next, &mut search, &size)?;
-            found.recommendation.proven = false;
-            found.stepped_down_from = stepped_down_from;
-            return Ok(());
-        };
-        // An estimate proves nothing about the speeds that a card did not measure.
-        is_proven &= confirmed.config == best.config && refuser == Refuser::Rehearsal;
-        (venue, best) = (next, confirmed);
-    }
-
-    let mut answer = found::recommendation(space, venue, &size, best.trial.clone(), context);
-    if venue.device != steering.device {
-        let dry = race.study.obtain(steering, &best.config, &size)?;
-        answer.predicted = Some(Peaks::from(&dry.measurement));
-    }
-    answer.objective = best.score.iter().copied().map(Value::from_number).collect();
-    (answer.config, answer.proven) = (Some(best.config.clone()), is_proven);
-    found.next_up.clear();
-    found.ties.clear();
-    for other in ranking.iter().filter(|it| it.config != best.config) {
-        let is_open = answer.evidence == Evidence::Predicted && !race.ran_out(venue, &other.config);
-        if is_open && race.tie(other, &best) && race.tie(&best, other) {
-            found.ties.push(Tie {
-                config: other.config.clone(),
-                estimated_samples_per_second: other.speed,
-                peak_tensor_bytes: other.trial.measurement.peak_tensor_bytes,
-            });
-        }
-    }
-    if found.stop == Stop::Proven && !is_proven {
-        found.stop = Stop::NothingFasterNearby;
-    }
-    found.recommendation = answer;
+    found.stop = race.explore(steering, start)?;
+    let best = race.ranking(steering)?.swap_remove(0);
+    found.recommendation = found::passed(trials, steering, &found.size, best.config)?;
+    found.recommendation.proven = found.stop == Stop::Proven;
     Ok(())
+}
+
+/// The best that passes. A leader that has to step down on its line may lose to another line's.
+pub(super) fn confirm_leaders(
+    trials: &mut Trials,
+    hurdles: Hurdles,
+    leader: &Found,
+) -> Result<Found, Error> {
+    let race = Race::new(trials, hurdles.size);
+    let (first, ranking) = (race.entry_of(leader)?, race.ranking(hurdles.steering)?);
+    let (mut best, mut lines, mut own) = (None::<(Entry, Found)>, Vec::new(), None);
+    for entry in [&first].into_iter().chain(&ranking) {
+        let line = race.line(&entry.config);
+        let may_win = best
+            .as_ref()
+            .is_none_or(|(best, _)| match hurdles.real_card {
+                None => entry.score > best.score,
+                Some(_) => lines.len() < MOST_MEASURED && race.tie(entry, &first),
+            });
+        if !may_win || lines.contains(&line.default_config()) {
+            continue;
+        }
+        lines.push(line.default_config());
+        let mut rival = leader.clone();
+        rival.recommendation.config = Some(entry.config.clone());
+        let passed = confirm(race.trials, &line, hurdles, rival)?;
+        own.get_or_insert_with(|| passed.clone());
+        if passed.recommendation.fits()
+            && let new = race.entry_of(&passed)?
+            && best.as_ref().is_none_or(|(best, _)| new.score > best.score)
+        {
+            best = Some((new, passed));
+        }
+    }
+    let mut own = own.expect("the leader is tried");
+    let Some((best, mut found)) = best else {
+        own.recommendation.proven = false;
+        return Ok(own);
+    };
+    // An estimate proves nothing about the speeds that a card did not measure.
+    let stands = best.config == first.config && hurdles.real_card.is_none();
+    found.recommendation.proven = leader.recommendation.proven && stands;
+    found.stop = match leader.stop {
+        Stop::Proven if !found.recommendation.proven => Stop::NothingFasterNearby,
+        other => other,
+    };
+    (found.stepped_down_from, found.next_up) = (own.stepped_down_from, Vec::new());
+    let is_tied = |other: &&Entry| {
+        let trial = (race.trials).find(hurdles.last(), &other.config, hurdles.size.budget_bytes);
+        let was_refused = lines.contains(&race.line(&other.config).default_config())
+            && other.score > best.score
+            && found.stepped_down_from.is_some();
+        found.recommendation.evidence == Evidence::Predicted
+            && other.config != best.config
+            && !was_refused
+            && trial.is_none_or(|trial| trial.outcome == Outcome::Fits)
+            && race.tie(other, &best)
+            && race.tie(&best, other)
+    };
+    found.ties = Vec::from_iter(ranking.iter().filter(is_tied).map(|other| Tie {
+        config: other.config.clone(),
+        estimated_samples_per_second: other.speed,
+        peak_tensor_bytes: other.peak_tensor_bytes,
+    }));
+    Ok(found)
 }
 
 fn main_knob(space: &Space) -> Option<usize> {
@@ -130,7 +140,7 @@ fn main_knob(space: &Space) -> Option<usize> {
     main.map(|(position, _)| position)
 }
 
-fn no_speed(trial: &crate::record::Measurement) -> Error {
+fn no_speed(trial: &Measurement) -> Error {
     if trial.work.is_some() || trial.timing.is_some() {
         return Error::refused(
             "`samples_per_second` is not known, since the samples of a step could not be counted",
@@ -144,25 +154,25 @@ fn no_speed(trial: &crate::record::Measurement) -> Error {
     )
 }
 
-impl Race<'_, '_> {
+impl<'a, 'b> Race<'a, 'b> {
+    fn new(trials: &'a mut Trials<'b>, size: &Size) -> Self {
+        let (size, main) = (size.clone(), main_knob(trials.space));
+        Self { trials, size, main }
+    }
+
     fn line(&self, through: &Config) -> Space {
-        self.study.space.line(through, self.main)
+        self.trials.space.line(through, self.main)
     }
 
-    /// A search of one line, which has been told of the trials so far.
-    fn search(&self, venue: &Venue, line: &Space, limit: Option<usize>) -> Result<Search, Error> {
-        let options = search::Options {
-            max_trials: limit,
-            ..super::optimize::plain_options(self.study, venue)
+    /// Of an answer that fits.
+    fn entry_of(&self, found: &Found) -> Result<Entry, Error> {
+        let answer = &found.recommendation;
+        let trial = TrialResult {
+            evidence: answer.evidence,
+            ..TrialResult::of(answer.measurement.clone())
         };
-        let mut search = Search::new(line, &[self.size.budget_bytes], options)?;
-        self.study.inform(venue, &mut search);
-        Ok(search)
-    }
-
-    fn ran_out(&self, venue: &Venue, config: &Config) -> bool {
-        let trial = self.study.find(venue, config, self.size.budget_bytes);
-        trial.is_some_and(|trial| trial.outcome != Outcome::Fits)
+        let entry = self.entry(answer.config.as_ref().expect("it fits"), &trial)?;
+        entry.ok_or_else(|| no_speed(&answer.measurement))
     }
 
     /// `None` unless it fitted, and has a speed.
@@ -178,19 +188,19 @@ impl Race<'_, '_> {
             return Ok(None);
         };
         Ok(Some(Entry {
-            score: self.study.space.score(config, Some(speed))?,
+            score: self.trials.space.score(config, Some(speed))?,
             config: config.clone(),
-            trial: trial.clone(),
+            peak_tensor_bytes: trial.measurement.peak_tensor_bytes,
             speed,
         }))
     }
 
     /// What has fitted so far, best first. Equal scores go to the lower peak.
     fn ranking(&self, venue: &Venue) -> Result<Vec<Entry>, Error> {
-        let (space, mut entries) = (self.study.space, Vec::new());
+        let (space, mut entries) = (self.trials.space, Vec::new());
         let is_here = |trial: &&Trial| trial.budget_bytes == self.size.budget_bytes;
         let mut seen = std::collections::HashSet::new();
-        for Trial { config, result, .. } in self.study.known(venue).rev().filter(is_here) {
+        for Trial { config, result, .. } in self.trials.known(venue).rev().filter(is_here) {
             let has = |axis: &Axis| config.0.get(&axis.name).and_then(|it| axis.index_of(it));
             let point = Option::<Vec<_>>::from_iter(space.axes.iter().map(has));
             let point = point.filter(|point| point.len() == config.0.len());
@@ -198,7 +208,7 @@ impl Race<'_, '_> {
                 entries.extend(self.entry(config, result)?);
             }
         }
-        entries.sort_by_key(|entry| entry.trial.measurement.peak_tensor_bytes);
+        entries.sort_by_key(|entry| entry.peak_tensor_bytes);
         entries.sort_by(|a, b| b.score.partial_cmp(&a.score).expect("a score is never NaN"));
         Ok(entries)
     }
@@ -206,7 +216,7 @@ impl Race<'_, '_> {
     /// Whether `entry` could be as good as `best`, were its speed off by the estimate's error.
     fn tie(&self, entry: &Entry, best: &Entry) -> bool {
         let factors = [1.0 + ESTIMATE_ERROR, 1.0 / (1.0 + ESTIMATE_ERROR)];
-        let score = |factor| (self.study.space).score(&entry.config, Some(entry.speed * factor));
+        let score = |factor| (self.trials.space).score(&entry.config, Some(entry.speed * factor));
         (factors.into_iter()).any(|factor| score(factor).is_ok_and(|score| score >= best.score))
     }
 }

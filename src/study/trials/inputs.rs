@@ -3,19 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use super::Error;
-use super::found::Found;
-use super::session::Study;
+use super::Trials;
 use crate::record::{Input, Reads};
-use crate::script::{Guesses, Launch, Stamper, is_environment};
+use crate::script::{Guesses, Launch, Stamper, Stamps, is_environment};
 use crate::space::{Command, Config, Probe, Space, Subject};
 use crate::store::{self, Trial};
+use crate::study::{Error, Found};
 
 pub struct Inputs<'a> {
     space: &'a Space,
     command: &'a Command,
-    /// The space's results.
-    folder: PathBuf,
+    /// The journals' folders, in which the lists are. The first takes this run's.
+    folders: Vec<PathBuf>,
     stamper: Stamper,
     guesses: Guesses,
     /// Whether each stored list held when the study began.
@@ -25,7 +24,7 @@ pub struct Inputs<'a> {
 
 impl<'a> Inputs<'a> {
     /// `None` for a workload, which is part of the build.
-    pub fn new(space: &'a Space, folder: &Path) -> Result<Option<Self>, Error> {
+    pub fn new(space: &'a Space, folders: &[PathBuf]) -> Result<Option<Self>, Error> {
         let Subject::Command(command) = &space.subject else {
             return Ok(None);
         };
@@ -37,8 +36,8 @@ impl<'a> Inputs<'a> {
         Ok(Some(Self {
             space,
             command,
-            folder: folder.into(),
-            stamper: stamper(command, folder),
+            folders: folders.into(),
+            stamper: stamper(command, &folders[0]),
             guesses,
             lists: HashMap::new(),
             digests: HashMap::new(),
@@ -56,26 +55,24 @@ impl<'a> Inputs<'a> {
             *now.or_insert_with_key(|input| self.stamper.digest(input)) == digest
         };
         *self.lists.entry(name.into()).or_insert_with(|| {
-            store::inputs::list(&self.folder, name)
-                .is_some_and(|list| list.into_iter().all(is_same))
+            read(&self.folders, name).is_some_and(|list| list.into_iter().all(is_same))
         })
     }
 
-    /// Stores what a trial read, and gives the names under which its record finds that.
-    pub fn keep(&mut self, config: &Config, mut reads: Reads) -> Result<Vec<String>, Error> {
+    /// What a trial read, as it found it.
+    pub fn stamp(&mut self, config: &Config, mut reads: Reads) -> Result<Stamps, Error> {
         let launch = Launch::new(self.space, config)?.expect("it has a command");
         let mut inputs = self.guesses.complete(&launch, reads.inputs.take());
         // A script that walks its project comes by the results, which each trial changes.
-        let results = self.folder.canonicalize().unwrap_or(self.folder.clone());
+        let results = (self.folders[0].canonicalize()).unwrap_or(self.folders[0].clone());
         let is_a_result = |path: &Path| self.command.directory.join(path).starts_with(&results);
         inputs.retain(|input| !input.path().is_some_and(is_a_result));
-        let stamps = self.stamper.of_trial(inputs, &reads);
-        Ok(store::inputs::keep(&self.folder, stamps)?)
+        Ok(self.stamper.of_trial(inputs, &reads))
     }
 
     /// Something in these lists that is no longer as their trials found it.
     fn first_change(&self, lists: &BTreeSet<String>) -> Option<Input> {
-        let mut stamper = stamper(self.command, &self.folder);
+        let mut stamper = stamper(self.command, &self.folders[0]);
         let mut inputs = self.contents(lists).into_iter();
         let changed = inputs.find(|(input, was)| store::is_outdated(&mut stamper, input, was));
         changed.map(|(input, _)| input)
@@ -115,44 +112,43 @@ impl<'a> Inputs<'a> {
     }
 
     fn contents(&self, lists: &BTreeSet<String>) -> BTreeSet<(Input, String)> {
-        let read = |name: &String| store::inputs::list(&self.folder, name);
-        lists.iter().filter_map(read).flatten().collect()
+        let lists = lists.iter().filter_map(|name| read(&self.folders, name));
+        lists.flatten().collect()
     }
 }
 
-/// Gives each answer its inputs. If they changed under the search, the answers are born stale.
-pub fn attach(study: &Study, found: &mut [Found]) {
-    let Some(inputs) = &study.inputs else {
-        return;
-    };
-    let all = study.lists_read(|_| true);
-    let change = inputs.first_change(&all);
-    if let Some(input) = &change {
-        let warning = format!("{input} changed during the search; run it again");
-        study.context.observer.warn(&warning);
-    }
-    for found in found.iter_mut().filter(|found| found.is_settled()) {
-        let answer = &mut found.recommendation;
-        let smallest = answer.smallest.as_ref().map(|smallest| &smallest.config);
-        let shown = answer.config.as_ref().or(smallest);
-        let own = study.lists_read(|trial| {
-            Some(&trial.config) == shown && trial.budget_bytes == answer.budget_bytes
-        });
-        answer.inputs = inputs.portable(&own);
-        answer.stale = change.is_some();
-        answer.proven &= change.is_none();
-    }
-}
-
-/// Notes all that stands behind the answers, for exports to compare. Call it once they are stored.
-pub fn keep_grounds(study: &Study, found: &[Found]) -> Result<(), Error> {
-    if let Some(inputs) = &study.inputs {
-        for found in found.iter().filter(|found| found.is_settled()) {
-            let all = study.lists_read(|_| true);
-            store::inputs::keep_grounds(&inputs.folder, &found.recommendation, all)?;
+impl Trials<'_> {
+    /// Gives each answer its inputs. If they changed under the search, the answers are born stale.
+    /// Returns the lists of all that stands behind them, unless this is a workload.
+    pub fn attach_inputs(&self, found: &mut [Found]) -> Option<BTreeSet<String>> {
+        let (inputs, all) = (self.inputs.as_ref()?, self.lists_read(|_| true));
+        let change = inputs.first_change(&all);
+        if let Some(input) = &change {
+            let warning = format!("{input} changed during the search; run it again");
+            self.context.observer.warn(&warning);
         }
+        for found in found.iter_mut().filter(|found| found.is_settled()) {
+            let answer = &mut found.recommendation;
+            let smallest = answer.smallest.as_ref().map(|smallest| &smallest.config);
+            let shown = answer.config.as_ref().or(smallest);
+            let own = self.lists_read(|trial| {
+                Some(&trial.config) == shown && trial.budget_bytes == answer.budget_bytes
+            });
+            answer.inputs = inputs.portable(&own);
+            answer.stale = change.is_some();
+            answer.proven &= change.is_none();
+        }
+        Some(all)
     }
-    Ok(())
+
+    fn lists_read(&self, is_chosen: impl Fn(&Trial) -> bool) -> BTreeSet<String> {
+        let chosen = self.of_setups(|_| true).filter(|(_, it)| is_chosen(it));
+        chosen.flat_map(|(_, trial)| trial.inputs.clone()).collect()
+    }
+}
+
+fn read(folders: &[PathBuf], name: &str) -> Option<Vec<(Input, String)>> {
+    folders.iter().find_map(|it| store::inputs::list(it, name))
 }
 
 fn stamper(command: &Command, folder: &Path) -> Stamper {
