@@ -139,6 +139,8 @@ fn the_second_keeps_a_cards_own_answer_and_reports_every_space() {
     let scratch = copy_of(2);
     let export = "export results/resnet --gpu t4 --format json";
     assert_prints_json(&scratch, export, 0, "t4.json");
+    let of_size = scratch.run("export results/resnet --format yaml");
+    of_size.exits(0).says("[not_on]");
     let run = scratch.run("report results").exits(0);
     assert!(!run.stderr.contains("warning"), "{}", run.stderr);
     let page = scratch.read("results/report.html");
@@ -152,7 +154,18 @@ fn a_sweep_resumes_in_the_second_and_holds_to_its_baseline() {
     let scratch = copy_of(2);
     let journals = ["resnet", "script", "plain"].map(|it| format!("results/{it}/trials.jsonl"));
     let before = journals.clone().map(|journal| scratch.read(&journal));
-    assert_prints_json(&scratch, "sweep spaces --json", 0, "sweep.json");
+    let swept = scratch.run("sweep spaces --json").exits(4).json();
+    let then: Value = serde_json::from_str(&scratch.read("printed/sweep.json")).unwrap();
+    for at in [0, 2] {
+        assert_keeps(&swept["spaces"][at], &then["spaces"][at], "sweep");
+    }
+    // Its answer for `16G` failed on the T4, whose own answer is now the size's.
+    let answer = |sweep: &Value| sweep["spaces"][1]["recommendations"][0].clone();
+    let of_t4 = &answer(&then)["card_answers"][0];
+    assert_eq!(answer(&swept)["config"], of_t4["config"]);
+    assert!(!scratch.path("results/resnet/t4.toml").exists());
+    scratch.run("sweep spaces/resnet.toml --accept").exits(0);
+    scratch.run("sweep spaces/resnet.toml").exits(0);
     for (journal, before) in journals.iter().zip(before) {
         assert!(scratch.read(journal).starts_with(&before), "{journal}");
     }

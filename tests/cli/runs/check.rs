@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::fixtures::*;
-use crate::support::{MIB, Scratch};
+use crate::support::{MIB, Run, Scratch};
 
 fn classifier() -> Scratch {
     let scratch = Scratch::new();
@@ -196,4 +196,70 @@ fn several_cards_give_one_table_from_the_smallest_up() {
     let verdict = |at: usize| ["gpu_mem", "fits"].map(|field| listed["checks"][at][field].clone());
     assert_eq!(verdict(0), [json!("h200"), json!(true)]);
     assert_eq!(verdict(1), [json!("t4"), json!(false)]);
+}
+
+/// The stand-in script, watched as any other is. Its trials' writes are thrown away.
+fn watched() -> Scratch {
+    let scratch = trainer("");
+    scratch.write("space.toml", SPACE.replace("probe = \"none\"", ""));
+    scratch
+}
+
+fn trials_of(run: Run) -> usize {
+    run.stderr.matches(" of space (").count()
+}
+
+#[test]
+fn it_resumes_until_an_input_changes_or_it_is_told_to_measure_again() {
+    let scratch = watched();
+    let check = |options: &str| scratch.run(&format!("check {SEARCH} {options}"));
+    assert_eq!(
+        trials_of(check("--set batch_size=97 --verdict-only").exits(3)),
+        1
+    );
+    let (first, again) = (check("--set batch_size=97"), check("--set batch_size=97"));
+    assert_eq!(first.json(), again.json());
+    assert!(trials_of(first) > 1);
+    assert_eq!(trials_of(again.says("its log is results/logs/check-")), 0);
+    assert_eq!(
+        trials_of(check("--set batch_size=97 --verdict-only --fresh")),
+        1
+    );
+    scratch.write("train.sh", script("extra=-70"));
+    check("--set batch_size=97").exits(0);
+}
+
+#[test]
+fn it_reuses_what_a_search_found_and_changes_none_of_its_files() {
+    let scratch = watched();
+    scratch.run(SEARCH).exits(0);
+    let journal = scratch.read("results/space/trials.jsonl");
+    let of_answer = scratch.run("check results/space/1000MiB.toml --verdict-only");
+    assert!(
+        !of_answer
+            .exits(0)
+            .says("results/space/logs/")
+            .stderr
+            .contains("trial 1")
+    );
+    let check = |batch| {
+        scratch.run(&format!(
+            "check {SEARCH} --verdict-only --set batch_size={batch}"
+        ))
+    };
+    assert_eq!(trials_of(check(90).exits(0)), 0);
+    assert_eq!(trials_of(check(37).exits(0)), 1);
+    assert_eq!(scratch.read("results/space/trials.jsonl"), journal);
+}
+
+#[test]
+fn a_program_that_is_not_watched_runs_each_time() {
+    let scratch = trainer("");
+    scratch.run(SEARCH).exits(0);
+    let before = lines_in(&scratch, "started");
+    for _ in 0..2 {
+        let check = format!("check {SEARCH} --set batch_size=90");
+        scratch.run(&check).exits(0);
+    }
+    assert_eq!(lines_in(&scratch, "started"), before + 2);
 }

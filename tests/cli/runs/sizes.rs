@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::fixtures::{SPACE, answer, csv_column, journal, lines_in, trainer};
+use super::fixtures::{SPACE, answer, csv_column, lines_in, trainer};
 use super::machine::Machine;
-use crate::support::{MIB, Scratch};
+use crate::support::{MIB, Run, Scratch};
 
 /// Samples of 10 MiB. `24G` holds 2,207 of them, the L4 2,077, the A10 2,081 and the A10G 2,088.
 fn hungry(range: &str) -> Scratch {
@@ -20,54 +20,43 @@ fn batches(entries: &Value) -> Vec<(&str, u64)> {
 }
 
 #[test]
-fn the_cards_on_which_an_answer_fails_get_their_own_inside_its_entry() {
+fn a_sizes_answer_is_that_of_its_smallest_card_and_costs_no_more_trials() {
     let scratch = hungry("min = 1, max = 4000");
     let first = scratch.run("space.toml --gpu-mem 24G --json").exits(0);
     let (found, printed) = (answer(&first), first.json());
-    assert_eq!(batches(&printed["recommendations"]), [("24G", 2207)]);
-    assert_eq!(found["not_on"], json!(["l4", "a10", "a10g"]));
-    let own = [("l4", 2077), ("a10", 2081), ("a10g", 2088)];
-    assert_eq!(batches(&found["card_answers"]), own);
+    assert_eq!(batches(&printed["recommendations"]), [("24G", 2077)]);
+    assert_eq!([&found["not_on"], &found["card_answers"]], [&json!([]); 2]);
+    assert_eq!(found["capacity_bytes"], 22_477 * MIB);
     assert_eq!(printed["trials_run"], lines_in(&scratch, "started"));
+    assert_eq!(printed["trials_for_cards"], 0);
     let best = "results/space/best.csv";
     assert_eq!(csv_column(&scratch, best, "gpu_mem"), ["24G"]);
-    assert_eq!(csv_column(&scratch, best, "not_on"), ["l4 a10 a10g"]);
-    scratch.run("check results/space/l4.toml").exits(0);
+    scratch
+        .run("check results/space/24G.toml --gpu l4")
+        .exits(0);
 
     let again = scratch.run("space.toml --gpu-mem 24G").exits(0);
     let reused = format!("0 trials run, {} reused", printed["trials_run"]);
-    again.prints(&reused).prints("a10: batch_size=2081");
+    again
+        .prints(&reused)
+        .prints("naming yours with --gpu may give more");
+    let named = scratch.run("space.toml --gpu a10g --json").exits(0).json();
+    assert_eq!(batches(&named["recommendations"]), [("a10g", 2088)]);
 }
 
 #[test]
-fn exports_and_the_report_show_them_and_a_card_takes_the_right_answer() {
+fn every_card_of_a_size_is_exported_its_answer() {
     let scratch = hungry("min = 1, max = 4000");
     scratch.run("space.toml --gpu-mem 16G,24G").exits(0);
     let export = |options: &str| scratch.run(&format!("export results {options}")).exits(0);
     let all = export("--json").json()["recommendations"].take();
-    assert_eq!(batches(&all), [("16G", 1452), ("24G", 2207)]);
-    assert_eq!(batches(&all[0]["card_answers"])[0], ("t4", 1359));
-    export("").prints("| l4, a10, a10g ").prints("\n| a10g ");
-    assert_eq!(export("--format csv").stdout.lines().count(), 3);
-    export("--gpu-mem 24G --format yaml")
-        .prints("batch_size: 2207")
-        .prints("not l4, a10, a10g")
-        .says("[not_on]");
-    export("--gpu l4 --format args").prints("2077");
-    export("--gpu rtx-4090 --format args").prints("2207");
-    scratch.run("report results").exits(0);
-    let page = scratch.read("results/report.html");
-    assert!(page.contains("l4, a10, a10g") && page.contains("<th scope=\"row\">a10g</th>"));
-}
-
-#[test]
-fn cards_share_trials_where_the_smallest_passes() {
-    let scratch = hungry("min = 100, max = 4000, step = 100");
-    let run = scratch.run("space.toml --gpu-mem 24G --json").exits(0);
-    let own = [("l4", 2000), ("a10", 2000), ("a10g", 2000)];
-    assert_eq!(batches(&answer(&run)["card_answers"]), own);
-    let is_of_that_batch = |trial: &&Value| trial["config"]["batch_size"] == 2000;
-    assert_eq!(journal(&scratch).iter().filter(is_of_that_batch).count(), 1);
+    assert_eq!(batches(&all), [("16G", 1359), ("24G", 2077)]);
+    let of_size = export("--gpu-mem 24G --format yaml").prints("batch_size: 2077");
+    assert!(!of_size.stderr.contains("searched"), "{}", of_size.stderr);
+    for card in ["l4", "rtx-4090"] {
+        let run = export(&format!("--gpu {card} --format args"));
+        run.prints("2077").says(&format!("fits {card} too"));
+    }
 }
 
 #[test]
@@ -85,6 +74,8 @@ fn a_check_names_the_cards_and_exits_as_the_size_does() {
     );
     assert_eq!(check(2085, "23838MiB").exits(0).json()["not_on"], json!([]));
     assert_eq!(lines_in(&scratch, "started"), 3);
+    let text = scratch.run("check space.toml --set batch_size=2085 --gpu-mem 24G");
+    text.prints("24G: fits (predicted, dry), but not on l4, a10\n");
     // The GTX 1080 Ti has more than `11G` stands for.
     assert_eq!(
         check(995, "11G").exits(3).json()["not_on"],
@@ -93,48 +84,38 @@ fn a_check_names_the_cards_and_exits_as_the_size_does() {
 }
 
 #[test]
-fn a_cards_answer_goes_when_it_is_not_needed_and_never_replaces_the_users_own() {
+fn a_sizes_answer_never_replaces_that_of_a_named_card() {
     let scratch = hungry("min = 1, max = 4000");
     scratch.run("space.toml --gpu a10 --headroom 20%").exits(0);
     let own = scratch.read("results/space/a10.toml");
     scratch.run("space.toml --gpu-mem 24G").exits(0);
     assert_eq!(scratch.read("results/space/a10.toml"), own);
-    assert!(scratch.path("results/space/l4.toml").exists());
-
-    scratch.write("space.toml", SPACE);
-    scratch.run("space.toml --gpu-mem 24G").exits(0);
-    assert!(!scratch.path("results/space/l4.toml").exists());
     let best = csv_column(&scratch, "results/space/best.csv", "gpu_mem");
-    assert_eq!(best, ["a10", "24G"]);
+    assert_eq!(best, ["24G", "a10"]);
 }
 
 #[test]
-fn a_card_that_holds_nothing_fails_neither_a_search_nor_a_sweep() {
+fn nothing_fits_a_size_if_one_of_its_cards_holds_nothing() {
     let scratch = hungry("min = 1400, max = 4000");
-    let found = answer(&scratch.run("space.toml --gpu-mem 16G --json").exits(0));
-    let t4 = &found["card_answers"][0];
-    assert_eq!((&t4["gpu_mem"], &t4["fits"]), (&json!("t4"), &json!(false)));
-    scratch.run("export results --gpu t4 --json").exits(3);
-    let swept = scratch
-        .run("sweep space.toml --gpu-mem 16G --json")
-        .exits(0);
-    let space = &swept.json()["spaces"][0];
-    assert_eq!(batches(&space["recommendations"]), [("16G", 1452)]);
-    assert_eq!(space["comparisons"].as_array().unwrap().len(), 1);
+    let run = scratch.run("space.toml --gpu-mem 16G").exits(3);
+    run.prints("nothing fits").prints("naming yours with --gpu");
+    scratch.run("space.toml --gpu p100").exits(0);
 }
 
 #[test]
-fn a_limit_on_trials_holds_and_says_which_cards_it_left() {
+fn a_limit_on_trials_holds_for_a_size() {
     let scratch = trainer("exit 0");
     let run = scratch.run("space.toml --gpu-mem 16G --max-trials 1");
-    run.exits(0).says("not tried on t4");
+    run.exits(0).prints("it fits every known card of 16G");
     assert_eq!(lines_in(&scratch, "started"), 1);
 }
 
 #[test]
-fn a_local_card_that_has_less_than_its_size_is_named() {
+fn a_local_card_that_has_less_than_its_size_can_search_it_and_is_named_in_a_check() {
     let machine = Machine::new("22563 22563 L4", "");
-    let run = machine.search("--device cuda --gpu-mem 24G");
+    machine.search("--device cuda --gpu-mem 24G").exits(0);
+    let check = "check space.toml --device cuda --gpu-mem 24G";
+    let run = Run::of(&mut machine.command(check));
     run.exits(2).says("`--gpu l4` names this card");
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use super::{check, script, search, warnings};
+use super::{check, script, search, space, warnings};
 
 #[test]
 fn bf16_attention_fits_24g_but_not_its_turing_cards() {
@@ -24,6 +24,31 @@ torch.nn.functional.scaled_dot_product_attention(query, query, query).sum().back
         fs::read_dir(scratch.path("results/logs")).unwrap().count(),
         3
     );
+}
+
+#[test]
+fn a_search_steps_down_to_what_fits_the_turing_cards_of_24g() {
+    let source = "
+import sys, torch
+shape = (int(sys.argv[1]), 16, 4096, 64)
+query = torch.ones(shape, device='cuda', dtype=torch.bfloat16, requires_grad=True)
+torch.nn.functional.scaled_dot_product_attention(query, query, query).sum().backward()
+";
+    let scratch = space(
+        "python train.py {batch_size}",
+        "space.batch_size = [1, 2, 4, 8, 16]",
+    );
+    scratch.write("train.py", source);
+    let run = scratch.run("space.toml --gpu-mem 24G").exits(0);
+    run.prints("24G: batch_size=4 ")
+        .prints("batch_size=16 does not fit quadro-rtx-6000")
+        .prints("it fits every known card of 24G");
+    assert_eq!(
+        search(&scratch, "--gpu rtx-3090")["config"]["batch_size"],
+        16
+    );
+    let again = scratch.run("space.toml --gpu-mem 24G").exits(0);
+    again.prints("0 trials run");
 }
 
 #[test]

@@ -81,6 +81,17 @@ class Overlay:
         path = os.path.abspath(path)
         return path[len(self._shadow) :] or "/" if _within(path, self._shadow) else path
 
+    def is_untouched(self, path: str) -> bool:
+        """Whether `path` is real and no link. It is quick, and says no where it cannot tell."""
+        folder, _, last = path.rpartition("/")
+        return path in self._plain_folders or (
+            folder in self._plain_folders
+            and last not in ("", ".", "..")
+            and path not in self._removed
+            and not posix.access(self._shadow + path, os.F_OK, follow_symlinks=False)
+            and not stat.S_ISLNK(_mode(path))
+        )
+
     def protects(self, name: str) -> bool:
         return next((rule for folder, rule in self._rules if _within(name, folder)), True)
 

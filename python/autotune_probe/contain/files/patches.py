@@ -86,6 +86,18 @@ def redirecting(
     return around
 
 
+def _looking(overlay: Overlay, locate: Callable[[str], str]) -> Around:
+    """For a function that changes nothing. Importing PyTorch makes thousands of such calls."""
+    redirected = redirecting(overlay, locate)
+
+    def around(original: Around, *args: Any, **kwargs: Any) -> Any:
+        if args and type(args[0]) is str and overlay.is_untouched(args[0]):
+            return original(*args, **kwargs)
+        return redirected(original, *args, **kwargs)
+
+    return around
+
+
 def for_mode(overlay: Overlay, path: Any, mode: str) -> Any:
     """Where to open `path` with a mode such as `r+`."""
     flags = sum(_OPEN_FLAGS.get(letter, 0) for letter in set(mode))
@@ -214,9 +226,9 @@ def install(surroundings: Surroundings, overlay: Overlay) -> None:
         _update_pathlib()
         return
     replacements: dict[Around, tuple[str, ...]] = {
-        redirecting(overlay, overlay.for_reading): ("stat", "access", "chdir", "statvfs"),
-        redirecting(overlay, overlay.for_reading): ("listxattr", "getxattr"),
-        redirecting(overlay, overlay.entry): ("lstat", "readlink"),
+        _looking(overlay, overlay.for_reading): ("stat", "access", "chdir", "statvfs"),
+        _looking(overlay, overlay.for_reading): ("listxattr", "getxattr"),
+        _looking(overlay, overlay.entry): ("lstat", "readlink"),
         redirecting(overlay, overlay.for_changing): (
             "chmod",
             "chown",

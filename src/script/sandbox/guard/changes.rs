@@ -12,12 +12,15 @@ use rustix::io::Errno;
 
 use self::Effect::{Alters, AltersLink, Makes, Opens, Removes};
 use self::Target::{At, Descriptor, Named};
-use super::seccomp::{Call, Trap};
+use super::seccomp::{Call, Flags, Trap};
 use crate::script::sandbox::Plan;
 use crate::script::sandbox::places::{SHARED_MEMORY, is_the_kernels};
 use crate::script::scratch::Litter;
 
 const WRITING: u32 = (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) as u32;
+/// How `watch.c` opens its log, once for each file that a trial reads. It can make no file.
+const NOTING_A_READ: u32 =
+    (libc::O_WRONLY | libc::O_APPEND | libc::O_CLOEXEC | libc::O_NOCTTY | libc::O_NOFOLLOW) as u32;
 /// These are newer than the `libc` crate's tables, and have one number on every machine.
 const FCHMODAT2: c_long = 452;
 const SETXATTRAT: c_long = 463;
@@ -95,7 +98,11 @@ pub fn traps() -> impl Iterator<Item = Trap> {
     all.map(|&(number, targets)| Trap {
         number,
         only_if: match targets[0].1 {
-            Opens(flags) => Some((flags, WRITING)),
+            Opens(flags) => Some(Flags {
+                position: flags,
+                any_of: WRITING,
+                except: NOTING_A_READ,
+            }),
             _ => None,
         },
     })

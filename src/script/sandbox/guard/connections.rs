@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, Shutdown, SocketFlags, SocketType, sockopt};
 
 use super::listeners::{self, Binding};
-use super::seccomp::{Call, Trap};
+use super::seccomp::{Call, Flags, Trap};
 use super::{Family, detail, has_own};
 use crate::script::inputs::names_of;
 use crate::script::sandbox::Plan;
@@ -29,7 +29,7 @@ pub const TRAPS: [Trap; 2] = [
     // Without an address it is a plain send.
     Trap {
         number: libc::SYS_sendto,
-        only_if: Some((5, u32::MAX)),
+        only_if: Some(Flags::any_at(5)),
     },
 ];
 

@@ -23,8 +23,25 @@ const ARCHITECTURE: u32 = if cfg!(target_arch = "aarch64") {
 #[derive(Clone, Copy)]
 pub struct Trap {
     pub number: c_long,
-    /// Only if the argument at this position has one of these bits.
-    pub only_if: Option<(usize, u32)>,
+    pub only_if: Option<Flags>,
+}
+
+/// The argument at `position` has `any_of` these bits, and is not just `except`.
+#[derive(Clone, Copy)]
+pub struct Flags {
+    pub position: usize,
+    pub any_of: u32,
+    pub except: u32,
+}
+
+impl Flags {
+    pub const fn any_at(position: usize) -> Self {
+        Self {
+            position,
+            any_of: u32::MAX,
+            except: 0,
+        }
+    }
 }
 
 /// Applies to this thread and to all that it starts. Gives the descriptor for a [`Listener`].
@@ -66,9 +83,20 @@ fn filter(traps: &[Trap]) -> Vec<sock_filter> {
     for trap in traps {
         let body = match trap.only_if {
             None => vec![ask],
-            Some((position, bits)) => {
-                let has_bits = instruction(BPF_JMP | BPF_JSET, bits, 0, 1);
-                vec![load(16 + 8 * position as u32), has_bits, ask, allow]
+            Some(Flags {
+                position,
+                any_of,
+                except,
+            }) => {
+                let is_excepted = instruction(BPF_JMP | BPF_JEQ, except, 2, 0);
+                let has_bits = instruction(BPF_JMP | BPF_JSET, any_of, 0, 1);
+                vec![
+                    load(16 + 8 * position as u32),
+                    is_excepted,
+                    has_bits,
+                    ask,
+                    allow,
+                ]
             }
         };
         let number = trap.number as u32;

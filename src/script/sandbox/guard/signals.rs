@@ -3,7 +3,7 @@
 use libc::{SYS_pidfd_send_signal, SYS_setpriority, c_long};
 use rustix::io::Errno;
 
-use super::seccomp::{Call, Trap};
+use super::seccomp::{Call, Flags, Trap};
 use super::{Family, detail, has_own, state};
 
 /// With the position of the argument that names its target, where 0 is the caller or its group.
@@ -21,7 +21,7 @@ pub const TRAPS: [Trap; 10] = [
 ];
 
 const fn naming(number: c_long, position: usize) -> Trap {
-    let only_if = Some((position, u32::MAX));
+    let only_if = Some(Flags::any_at(position));
     Trap { number, only_if }
 }
 
