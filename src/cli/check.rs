@@ -11,14 +11,14 @@ use super::options::{EffortOptions, Overrides, TrialOptions};
 use super::progress::Progress;
 use super::{Error, Exit, output};
 use crate::gpu::size::human;
-use crate::record::{Change, Needs, Recommendation, Settings, json};
+use crate::record::{Change, Needs, Recommendation, json};
 use crate::study::{self, Observer};
 use crate::workload::Catalog;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 A range that is not set takes its smallest value, and a list its first. A recommendation
-is checked with the overhead and headroom that it records, unless others are given.
+is checked with the budget that it records, unless other settings are given.
 
 Examples:
   autotune check --gpu t4 -- python train.py --batch-size 64
@@ -46,17 +46,17 @@ pub fn run(mut args: Args, matches: &ArgMatches, catalog: &Catalog) -> Result<Ex
         args.trials
             .context(&EffortOptions::default(), matches, catalog, &progress)?;
     context.options.verdict_only = args.verdict_only;
-    let space = args.source.to_check(&args.overrides.set, &context)?;
-    let recorded = || -> Option<Settings> {
-        space
-            .result
-            .as_ref()?
-            .get("settings")?
-            .clone()
-            .try_into()
-            .ok()
-    };
-    if let Some(settings) = recorded().filter(|each| (0.0..1.0).contains(&each.headroom)) {
+    let mut space = args.source.to_check(&args.overrides.set, &context)?;
+    let recorded = space.result.clone();
+    let recorded: Option<Recommendation> = recorded.and_then(|it| it.try_into().ok());
+    // A bare size was searched with what its smallest card has.
+    if let (Some(answer), [size]) = (&recorded, &mut space.gpu_mem[..])
+        && (size.sold_gb.is_some() && size.label == answer.gpu_mem)
+    {
+        size.capacity_bytes = size.capacity_bytes.min(answer.capacity_bytes);
+    }
+    let settings = recorded.and_then(|answer| answer.settings);
+    if let Some(settings) = settings.filter(|each| (0.0..1.0).contains(&each.headroom)) {
         let options = &mut context.options;
         options
             .overhead_bytes

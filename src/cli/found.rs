@@ -8,7 +8,7 @@ use crate::diagnose::ESTIMATE_ERROR;
 use crate::gpu::size::human;
 use crate::record::json::Tie;
 use crate::record::{Measurement, Recommendation, TrialResult};
-use crate::search::{NextUp, Obstacle, Stop};
+use crate::search::{Barrier, NextUp, Stop};
 use crate::space::{Config, Space};
 use crate::study::{Found, Refuser, Searched, label};
 
@@ -58,7 +58,7 @@ fn show_size(space: &Space, found: &Found) -> String {
         let why = match refuser {
             Refuser::Rehearsal => "fits its first steps, but not its whole run".into(),
             Refuser::KnownCard(name) => format!("does not fit {name}"),
-            Refuser::Card => "was predicted to fit, and did not".into(),
+            Refuser::RealCard => "was predicted to fit, and did not".into(),
         };
         lines.push(line(
             "stepped down",
@@ -123,22 +123,22 @@ fn next_up(next: &NextUp, trial: Option<&TrialResult>, best: &Recommendation) ->
         Some(value) => format!("{}={value}", next.knob),
         None => next.knob.clone(),
     };
-    let obstacle = match (&next.obstacle, trial) {
-        (Obstacle::EndOfRange, _) => "is at the end of its range".into(),
-        (Obstacle::Excluded(reason), _) => format!("is excluded: {reason}"),
-        (Obstacle::OutOfMemory(_), Some(trial)) => {
+    let barrier = match (&next.barrier, trial) {
+        (Barrier::EndOfRange, _) => "is at the end of its range".into(),
+        (Barrier::Excluded(reason), _) => format!("is excluded: {reason}"),
+        (Barrier::OutOfMemory(_), Some(trial)) => {
             describe::shortfall(&trial.measurement, best.budget_bytes)
         }
-        (Obstacle::OutOfMemory(_) | Obstacle::RuledOutBy(_), _) => {
+        (Barrier::OutOfMemory(_) | Barrier::RuledOutBy(_), _) => {
             "is ruled out by a trial that needed too much".into()
         }
-        (Obstacle::NoGain, _) => "fits, and is no better".into(),
-        (Obstacle::Failed, _) => "gave no verdict".into(),
-        (Obstacle::Untried, _) => "was not tried".into(),
+        (Barrier::NoGain, _) => "fits, and is no better".into(),
+        (Barrier::Failed, _) => "gave no verdict".into(),
+        (Barrier::Untried, _) => "was not tried".into(),
     };
     match trial.filter(|trial| trial.evidence != best.evidence) {
-        Some(other) => format!("{setting} {obstacle} ({})", other.evidence),
-        None => format!("{setting} {obstacle}"),
+        Some(other) => format!("{setting} {barrier} ({})", other.evidence),
+        None => format!("{setting} {barrier}"),
     }
 }
 

@@ -13,10 +13,10 @@ mod tests;
 
 use choose::Chooser;
 use grid::{Grid, Point, Score};
-pub(crate) use options::{Effort, Options, Trials};
+pub(crate) use options::{Cost, Effort, Options};
 use proof::Proof;
 use proof::bounds::Bounds;
-pub(crate) use proof::conclusion::{Conclusion, NextUp, Obstacle, Stop};
+pub(crate) use proof::conclusion::{Barrier, Conclusion, NextUp, Stop};
 use proof::observations::{Finding, Observation, Observations};
 use proof::open::{Goal, Open};
 
@@ -165,7 +165,7 @@ impl Search {
         let Some(point) = known.grid.point(config) else {
             return false;
         };
-        let record = Observation::new(budget_bytes, outcome, known.options.trials);
+        let record = Observation::new(budget_bytes, outcome, known.options.cost);
         self.stale |= known.observations.insert(point.clone(), record);
         self.unreviewed = true;
         for target in &mut known.targets {

@@ -16,7 +16,7 @@ pub(crate) enum Effort {
 
 /// The kind of a search's trials. It stands for their cost, so that no clock decides an answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Trials {
+pub(crate) enum Cost {
     /// Dry trials of a built-in workload. They are so quick that fit need not be taken as monotone.
     BuiltIn,
     /// Short trials of a script on the phantom GPU.
@@ -25,7 +25,7 @@ pub(crate) enum Trials {
     Costly,
 }
 
-impl Trials {
+impl Cost {
     pub fn inference(self) -> Inference {
         match self {
             Self::BuiltIn => Inference::Strict,
@@ -37,7 +37,7 @@ impl Trials {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Options {
     pub effort: Effort,
-    pub trials: Trials,
+    pub cost: Cost,
     /// Also finds every largest configuration that fits.
     pub frontier: bool,
     /// Also tries the next value up of each knob, so that the answer can say what it would need.
@@ -49,10 +49,10 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    pub fn new(effort: Effort, trials: Trials) -> Self {
+    pub fn new(effort: Effort, cost: Cost) -> Self {
         Self {
             effort,
-            trials,
+            cost,
             frontier: false,
             neighbours: false,
             max_trials: None,
@@ -73,9 +73,9 @@ impl Options {
 
     /// An economical search finishes a proof that should take no more trials than this.
     pub(super) fn short_proof(&self) -> usize {
-        match self.trials {
-            Trials::BuiltIn | Trials::Simulated => 24,
-            Trials::Costly => 8,
+        match self.cost {
+            Cost::BuiltIn | Cost::Simulated => 24,
+            Cost::Costly => 8,
         }
     }
 

@@ -64,7 +64,7 @@ pub fn confirm(
         descent.trials.run_for_cards += descent.trials.run_count - before;
         let has_stepped = match hurdles.real_card {
             Some(card) if short.is_none() => {
-                descent.step(&mut winner, card, size, Refuser::Card)?
+                descent.step(&mut winner, card, size, Refuser::RealCard)?
             }
             _ => short.is_some(),
         };
@@ -108,7 +108,7 @@ impl Descent<'_, '_> {
         let (venue, budget_bytes) = (&venue.only(size), size.budget_bytes);
         let is_known = self.trials.find(venue, &start, budget_bytes).is_some();
         let has_aim = self.knows_how_much_fails(venue, &refuser);
-        if is_known || !has_aim && refuser != Refuser::Card {
+        if is_known || !has_aim && refuser != Refuser::RealCard {
             let report = self.trials.obtain(venue, &start, size)?;
             if report.outcome == Outcome::Fits {
                 return Ok(false);

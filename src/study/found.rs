@@ -8,7 +8,7 @@ use crate::record::json::Tie;
 use crate::record::{
     Measurement, OomKind, Outcome, Recommendation, Settings, Smallest, TrialResult,
 };
-use crate::search::{Ask, NextUp, Obstacle, Search, Stop};
+use crate::search::{Ask, Barrier, NextUp, Search, Stop};
 use crate::space::{Config, Space};
 
 /// A simulated card this many times larger lets a trial reach the peak that its OOM hid.
@@ -37,8 +37,7 @@ pub enum Refuser {
     Rehearsal,
     /// One of a size's cards, by name.
     KnownCard(String),
-    /// A real one.
-    Card,
+    RealCard,
 }
 
 impl Found {
@@ -85,8 +84,8 @@ pub(super) fn from_search(
     found.proven = answer.proven;
 
     let trial = |config: &Config, budget| trials.find(venue, config, budget).cloned();
-    let with_obstacle = |next: NextUp| match &next.obstacle {
-        Obstacle::OutOfMemory(ask) | Obstacle::RuledOutBy(ask) => {
+    let with_barrier = |next: NextUp| match &next.barrier {
+        Barrier::OutOfMemory(ask) | Barrier::RuledOutBy(ask) => {
             let report = trial(&ask.config, ask.budget_bytes);
             (next, report)
         }
@@ -97,7 +96,7 @@ pub(super) fn from_search(
         size: size.clone(),
         recommendation: found,
         stop: answer.stop,
-        next_up: answer.next_up.into_iter().map(with_obstacle).collect(),
+        next_up: answer.next_up.into_iter().map(with_barrier).collect(),
         frontier: answer.frontier.into_iter().filter_map(with_trial).collect(),
         frontier_complete: answer.frontier_complete,
         ties: Vec::new(),

@@ -395,19 +395,19 @@ impl Venue {
     }
 
     pub fn inference(&self, space: &Space) -> Inference {
-        self.plain_options(space).trials.inference()
+        self.plain_options(space).cost.inference()
     }
 
     /// What suits the cost of its trials, with no extras.
     pub fn plain_options(&self, space: &Space) -> search::Options {
-        let (effort, trials) = match self.device {
-            _ if self.is_cheap(space) => (Effort::Prove, search::Trials::BuiltIn),
+        let (effort, cost) = match self.device {
+            _ if self.is_cheap(space) => (Effort::Prove, search::Cost::BuiltIn),
             Device::Dry if is_probed(space) && self.rehearsal.is_none() => {
-                (Effort::Economical, search::Trials::Simulated)
+                (Effort::Economical, search::Cost::Simulated)
             }
-            _ => (Effort::Economical, search::Trials::Costly),
+            _ => (Effort::Economical, search::Cost::Costly),
         };
-        search::Options::new(effort, trials)
+        search::Options::new(effort, cost)
     }
 
     /// Where `card` is tried in place of a size that runs here. It is simulated where it can be,

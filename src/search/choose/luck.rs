@@ -6,7 +6,7 @@
 use super::outlook::Outlook;
 use super::refute::likeliest;
 use super::{Choice, Heuristic};
-use crate::search::Trials;
+use crate::search::Cost;
 use crate::search::proof::Proof;
 use crate::search::proof::bounds::Bounds;
 use crate::search::proof::observations::Observation;
@@ -18,7 +18,7 @@ const CANDIDATES: usize = 1_000;
 
 pub(super) fn past_fragmentation(proof: &Proof<'_>, outlook: &Outlook<'_>) -> Choice {
     let (grid, budget, options) = (proof.grid, proof.bounds.budget, proof.options);
-    let is_cheap = options.trials == Trials::Simulated && options.uses(Heuristic::SecondChances);
+    let is_cheap = options.cost == Cost::Simulated && options.uses(Heuristic::SecondChances);
     let Some(best) = proof.bounds.best.as_ref().filter(|_| is_cheap) else {
         return Ok(None);
     };

@@ -9,7 +9,7 @@ use crate::search::grid::{Class, Grid, Point, Region};
 use crate::search::model::Model;
 use crate::search::proof::Proof;
 use crate::search::proof::observations::{Finding, Observation};
-use crate::search::{Options, Trials};
+use crate::search::{Cost, Options};
 
 /// The second trial grows by the room that the first left, to this power. Memory is at most
 /// proportional to most knobs, so that is likely to fit.
@@ -256,7 +256,7 @@ impl<'a> Outlook<'a> {
 fn usable_share(proof: &Proof<'_>, record: &Observation) -> Option<f64> {
     let (peak, reserved) = (record.peak? as f64, record.reserved? as f64);
     let is_at_the_cap = reserved > AT_THE_CAP * record.budget as f64;
-    (!is_at_the_cap || proof.options.trials != Trials::Simulated).then_some(peak / reserved)
+    (!is_at_the_cap || proof.options.cost != Cost::Simulated).then_some(peak / reserved)
 }
 
 /// Allows points up to a logarithmic size, whatever their memory.

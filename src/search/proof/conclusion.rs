@@ -45,11 +45,11 @@ pub(crate) struct NextUp {
     pub knob: String,
     /// `None` at the end of the range.
     pub value: Option<Value>,
-    pub obstacle: Obstacle,
+    pub barrier: Barrier,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Obstacle {
+pub(crate) enum Barrier {
     EndOfRange,
     /// The `require` or the workload's constraint that forbids it.
     Excluded(String),
@@ -75,7 +75,7 @@ impl Proof<'_> {
                 value: next
                     .as_ref()
                     .map(|next| grid.axis(dim).value(grid.index(dim, next[dim]))),
-                obstacle: next.map_or(Ok(Obstacle::EndOfRange), |next| self.obstacle(&next))?,
+                barrier: next.map_or(Ok(Barrier::EndOfRange), |next| self.barrier(&next))?,
             });
         }
         let mut frontier = Vec::new();
@@ -126,25 +126,25 @@ impl Proof<'_> {
         })
     }
 
-    fn obstacle(&self, point: &Point) -> Result<Obstacle, SpaceError> {
+    fn barrier(&self, point: &Point) -> Result<Barrier, SpaceError> {
         let grid = self.grid;
         let config = grid.config(point);
         if let Some(reason) = grid.space.exclusion(&config)? {
-            return Ok(Obstacle::Excluded(reason));
+            return Ok(Barrier::Excluded(reason));
         }
         let verdict = self
             .observations
             .at(point, self.bounds.budget)
             .map(|record| record.verdict);
         Ok(match (verdict, self.bounds.wall_under(grid, point)) {
-            (Some(Finding::Fits), _) => Obstacle::NoGain,
-            (Some(Finding::OutOfMemory), _) => Obstacle::OutOfMemory(Ask {
+            (Some(Finding::Fits), _) => Barrier::NoGain,
+            (Some(Finding::OutOfMemory), _) => Barrier::OutOfMemory(Ask {
                 config,
                 budget_bytes: self.bounds.budget,
             }),
-            (_, Some(wall)) => Obstacle::RuledOutBy(self.trial_of(wall)),
-            (Some(_), None) => Obstacle::Failed,
-            (None, None) => Obstacle::Untried,
+            (_, Some(wall)) => Barrier::RuledOutBy(self.trial_of(wall)),
+            (Some(_), None) => Barrier::Failed,
+            (None, None) => Barrier::Untried,
         })
     }
 

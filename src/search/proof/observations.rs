@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
 use crate::record::{Measurement, Reach};
+use crate::search::Cost;
 use crate::search::Outcome;
-use crate::search::Trials;
 use crate::search::grid::{Grid, Point};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,7 +33,7 @@ pub struct Observation {
 }
 
 impl Observation {
-    pub fn new(budget: u64, outcome: Outcome<'_>, trials: Trials) -> Self {
+    pub fn new(budget: u64, outcome: Outcome<'_>, cost: Cost) -> Self {
         let bare = |verdict| Self {
             budget,
             verdict,
@@ -48,7 +48,7 @@ impl Observation {
             Outcome::AmbiguousOom => return bare(Finding::Ambiguous),
             Outcome::Failed => return bare(Finding::Failed),
         };
-        let needs = Reach::of(measurement, budget, trials.inference()).needs_bytes;
+        let needs = Reach::of(measurement, budget, cost.inference()).needs_bytes;
         let fits = measurement.oom.is_none();
         Self {
             peak: whole_peak(measurement),

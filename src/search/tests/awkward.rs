@@ -11,7 +11,7 @@ fn search(
     reports: Reports,
     peak: impl Fn(&Config) -> Option<f64>,
 ) -> (Vec<Config>, usize) {
-    let options = Options::new(Effort::Economical, Trials::Costly);
+    let options = Options::new(Effort::Economical, Cost::Costly);
     let new = || Search::new(&space(body), budgets, options).unwrap();
     let mut search = new();
     let log = run(&mut search, 1, |config, budget| {

@@ -162,7 +162,7 @@ fn search_five_knobs(
     effort: Effort,
     reports: Reports,
 ) -> (Search, Log) {
-    let mut search = Search::new(space, budgets, Options::new(effort, Trials::Costly)).unwrap();
+    let mut search = Search::new(space, budgets, Options::new(effort, Cost::Costly)).unwrap();
     let log = run(&mut search, 1, |config, budget| {
         let peak = five_knob_peak(config);
         Some(reports.measure(peak, peak, budget))
@@ -227,7 +227,7 @@ fn costly_trials_stop_at_the_optimum_without_a_proof() {
     let mut rerun = Search::new(
         &space,
         &[budget],
-        Options::new(Effort::Economical, Trials::Costly),
+        Options::new(Effort::Economical, Cost::Costly),
     )
     .unwrap();
     replay(&mut rerun, &short);
@@ -294,7 +294,7 @@ fn a_billion_points_are_searched_without_listing_them() {
 #[test]
 fn another_devices_search_guides_but_proves_nothing() {
     let space = space("[space]\nbatch = { min = 1, max = 8192 }");
-    let options = Options::new(Effort::Economical, Trials::Simulated);
+    let options = Options::new(Effort::Economical, Cost::Simulated);
     let search = |guide: Option<&Search>, budget, each: f64| {
         let mut search = Search::new(&space, &[budget], options).unwrap();
         guide.inspect(|guide| search.guide(guide));
@@ -332,7 +332,7 @@ fn neither_short_trials_nor_rehearsals_creep_up_to_the_cap() {
         |trials| Search::new(&space, &[budget], Options::new(Effort::Economical, trials)).unwrap();
     let live = |config: &Config| 320.0 + 42.4 * get(config, "batch");
     let best = |search: &mut Search| search.answer(budget).unwrap().best.unwrap();
-    let mut short = search(Trials::Simulated);
+    let mut short = search(Cost::Simulated);
     let log = run(&mut short, 1, |config, budget| {
         Some(squeezed(Reports::WholePeak, live(config), 0.007, budget))
     });
@@ -348,7 +348,7 @@ fn neither_short_trials_nor_rehearsals_creep_up_to_the_cap() {
         let rehearse = |config: &Config, budget| {
             squeezed(Reports::Peak, live(config) + late_mib, waste, budget)
         };
-        let mut whole = search(Trials::Costly);
+        let mut whole = search(Cost::Costly);
         whole.guide(&short);
         whole.inherit_ooms(&short);
         whole.start_from(budget, &winner);

@@ -185,8 +185,8 @@ impl Curve {
     /// The default search of a command. Only a simulated one gives a peak with its OOMs.
     pub fn search(&self, without: Option<Heuristic>) -> Outcome {
         let trials = match self.reports {
-            Reports::WholePeak => Trials::Simulated,
-            _ => Trials::Costly,
+            Reports::WholePeak => Cost::Simulated,
+            _ => Cost::Costly,
         };
         let options = Options {
             without,

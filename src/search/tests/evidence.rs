@@ -109,8 +109,8 @@ fn a_host_oom_rules_out_larger_points_at_every_budget() {
     let answer = search.answer(BUDGET).unwrap();
     assert_eq!((answer.best, answer.proven), (Some(batch(30)), true));
     assert_eq!(
-        answer.next_up[0].obstacle,
-        Obstacle::RuledOutBy(Ask {
+        answer.next_up[0].barrier,
+        Barrier::RuledOutBy(Ask {
             config: batch(31),
             budget_bytes: BUDGET / 2
         })
@@ -194,17 +194,15 @@ fn the_answer_says_what_stops_each_knob() {
         .unwrap()
         .next_up
         .into_iter()
-        .map(|next| next.obstacle)
+        .map(|next| next.barrier)
         .collect();
-    assert!(
-        matches!(&obstacles[0], Obstacle::OutOfMemory(ask) if ask.config.count("batch") == 200)
-    );
+    assert!(matches!(&obstacles[0], Barrier::OutOfMemory(ask) if ask.config.count("batch") == 200));
     assert_eq!(
         obstacles[1..],
         [
-            Obstacle::Excluded("`b <= 3` is required".into()),
-            Obstacle::EndOfRange,
-            Obstacle::NoGain
+            Barrier::Excluded("`b <= 3` is required".into()),
+            Barrier::EndOfRange,
+            Barrier::NoGain
         ]
     );
 }

@@ -30,7 +30,7 @@ fn space(body: &str) -> Space {
 }
 
 fn options(effort: Effort) -> Options {
-    Options::new(effort, Trials::BuiltIn)
+    Options::new(effort, Cost::BuiltIn)
 }
 
 /// A knob's value, with booleans as 0 and 1.

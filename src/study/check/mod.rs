@@ -110,6 +110,10 @@ impl<'a> Check<'a> {
         let (space, context) = (self.trials.space, self.trials.context);
         let unmet = space.unmet_requirement(&self.config)?;
         let mut venue = venues.venues_of(size).next().expect("every size has one");
+        let short = (self.trials).find(venues.steering(size), &self.config, size.budget_bytes);
+        if let Some(short) = short.filter(|it| it.outcome == Outcome::Fits) {
+            venue = venues.hurdles(size, &short.measurement).deciding;
+        }
         let mut report = self.verdict(venue, size)?;
         let fits = report.outcome == Outcome::Fits;
         let question = Question::Each { fits };

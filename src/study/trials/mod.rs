@@ -267,7 +267,7 @@ impl<'a> Trials<'a> {
 
 /// A search that only holds `trials`, to guide another.
 pub fn guide<'t>(space: &Space, trials: impl Iterator<Item = &'t Trial>) -> Result<Search, Error> {
-    let options = search::Options::new(search::Effort::Economical, search::Trials::Costly);
+    let options = search::Options::new(search::Effort::Economical, search::Cost::Costly);
     let mut guide = Search::new(space, &[], options)?;
     trials.for_each(|trial| _ = tell(&mut guide, trial));
     Ok(guide)

@@ -35,7 +35,7 @@ fn check(scratch: &Scratch, device: &str) -> Value {
 #[test]
 fn a_users_model_is_searched_and_explained() {
     let scratch = with_example_space();
-    let found = own_model(&scratch, "--gpu-mem 8G,16G digits.toml --json").json();
+    let found = own_model(&scratch, "--gpu-mem 8GiB,16GiB digits.toml --json").json();
     let batch = |size: usize| {
         found["recommendations"][size]["config"]["batch_size"]
             .as_f64()
@@ -43,7 +43,7 @@ fn a_users_model_is_searched_and_explained() {
     };
     assert!((2.0..2.2).contains(&(batch(1) / batch(0))), "{found}");
 
-    let export = "export results/digits --gpu-mem 8G --format upstream";
+    let export = "export results/digits --gpu-mem 8GiB --format upstream";
     own_model(&scratch, export).prints(&format!("batch_size: {}", batch(0)));
 
     let entry = check(&scratch, "dry");
