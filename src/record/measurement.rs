@@ -96,7 +96,7 @@ impl Measurement {
 
     /// In a budget this large a fit is not close, so it is not run again with cuDNN's plans.
     pub fn ample_bytes(&self) -> Option<u64> {
-        self.peak_reserved_bytes.map(|reserved| 2 * reserved + 1)
+        self.peak_reserved_bytes.map(|reserved| 2 * (reserved + 1))
     }
 
     /// Whether the peaks are those of all its steps, which an OOM may cut short.

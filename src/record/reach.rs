@@ -66,7 +66,7 @@ mod tests {
     use super::*;
     use crate::record::TrialResult;
 
-    /// Of a trial in a budget of 100, at budgets of 29, 30, 40, 81, 99 and 101.
+    /// Of a trial in a budget of 100, at budgets of 29, 30, 40, 82, 99 and 101.
     fn verdicts(trial: &Measurement, inference: Inference) -> String {
         let reach = Reach::of(trial, 100, inference);
         let letter = |budget| match reach.fits(budget) {
@@ -74,7 +74,7 @@ mod tests {
             Some(false) => 'n',
             None => '?',
         };
-        String::from_iter([29, 30, 40, 81, 99, 101].map(letter))
+        String::from_iter([29, 30, 40, 82, 99, 101].map(letter))
     }
 
     fn fit() -> Measurement {

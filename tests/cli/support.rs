@@ -68,11 +68,18 @@ impl Scratch {
 /// Whatever script a test runs, replay must give its reserved peak to the byte, or say why it cannot.
 impl Drop for Scratch {
     fn drop(&mut self) {
-        let folders = fs::read_dir(self.path("results")).into_iter().flatten();
-        for folder in folders.flatten().filter(|_| !std::thread::panicking()) {
-            let journal = folder.path().join("trials.jsonl");
+        let files = walkdir::WalkDir::new(self.path("results")).max_depth(2);
+        for file in files
+            .into_iter()
+            .flatten()
+            .filter(|_| !std::thread::panicking())
+        {
             // A test may have put a pipe or a device there.
-            let text = (journal.is_file().then(|| fs::read_to_string(&journal).ok())).flatten();
+            let is_journal =
+                file.file_type().is_file() && file.path().extension() == Some("jsonl".as_ref());
+            let text = is_journal
+                .then(|| fs::read_to_string(file.path()).ok())
+                .flatten();
             let is_mismatch = |line: &&str| line.contains(r#""no_replay":"mismatch""#);
             assert_eq!(text.unwrap_or_default().lines().find(is_mismatch), None);
         }

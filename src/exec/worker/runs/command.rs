@@ -69,7 +69,7 @@ fn with_workspaces(
         Some(Cudnn::CannotPlan) => {}
         // Only a close fit is worth a second run, since PyTorch takes a smaller plan where it must.
         Some(Cudnn::CanPlan)
-            if measurement.peak_reserved_bytes < Some(planned.job.limits.budget_bytes / 2) => {}
+            if measurement.ample_bytes() <= Some(planned.job.limits.budget_bytes) => {}
         Some(Cudnn::CanPlan) => {
             let mut planned = past_obstacles(planned, history)?.finished;
             let second = &mut planned.report.measurement;
