@@ -79,7 +79,7 @@ with torch.autocast('cuda'):
         2
     );
     let export = scratch.run("export results --gpu rtx-4080 --format args");
-    let cap = "set_per_process_memory_fraction(0.921)";
+    let cap = "set_per_process_memory_fraction(0.919)";
     export.exits(0).says("fits rtx-4080 too").says(cap);
 }
 
