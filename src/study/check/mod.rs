@@ -97,8 +97,10 @@ impl<'a> Check<'a> {
         if let Some(reason) = space.refusal(&config) {
             Err(space.error(&reason, "choose other values with --set"))?;
         }
+        let mut trials = Trials::open(space, context, journal, None)?;
+        trials.wants_breakdowns = true;
         Ok(Self {
-            trials: Trials::open(space, context, journal, None)?,
+            trials,
             config,
             is_of_several_cards: sizes.len() > 1,
             logs_named: HashSet::new(),
@@ -180,11 +182,18 @@ impl<'a> Check<'a> {
             it.outcome == Outcome::Fits && it.measurement.peak_reserved_bytes <= Some(budget_bytes)
         };
         let replayed = (self.trials).infer(venue, &config, budget_bytes, Inference::Strict);
-        let report = match replayed.filter(is_the_same_run) {
+        let run_count = self.trials.run_count;
+        let mut report = match replayed.filter(is_the_same_run) {
             Some(report) if !venue.is_cheap(self.trials.space) => report,
             _ if self.shares(venue) => self.trials.verdict(venue, &config, size)?,
             _ => self.trials.obtain(venue, &config, size)?,
         };
+        // A search's short trials leave out where the memory goes.
+        let lacks_breakdown = report.measurement.breakdown.is_none() && venue.rehearsal.is_none();
+        let was_reused = self.trials.run_count == run_count && !self.is_of_several_cards;
+        if was_reused && lacks_breakdown && !report.measurement.phases.is_empty() {
+            report = self.trials.run(venue, &config, size)?;
+        }
         let log = self.trials.log_of(venue, &config, size);
         if report.has_verdict() {
             if let Some(log) = log.filter(|log| self.logs_named.insert(log.clone())) {

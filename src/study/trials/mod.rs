@@ -29,6 +29,8 @@ pub struct Trials<'a> {
     pub run_for_cards: usize,
     /// The error of each trial that ended without a verdict and did not stop the search.
     pub setbacks: Vec<Error>,
+    /// Of the trials that no search asks for.
+    pub wants_breakdowns: bool,
     journal: &'a mut dyn Journal,
     inputs: Option<Inputs<'a>>,
     executor: Arc<Warming>,
@@ -56,6 +58,7 @@ impl<'a> Trials<'a> {
             run_count: 0,
             run_for_cards: 0,
             setbacks: Vec::new(),
+            wants_breakdowns: false,
             inputs: Inputs::new(space, journal.folders())?,
             executor: Warming::over(context.executor.clone()).into(),
             build: exec::build_id()?.into(),

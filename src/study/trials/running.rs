@@ -21,7 +21,7 @@ impl<'a> Trials<'a> {
         size: &Size,
     ) -> Result<TrialResult, Error> {
         let mut pool = self.pool(venue);
-        pool.add(self.job(venue, config, size)?);
+        pool.add(self.job(venue, config, size, !self.wants_breakdowns)?);
         while let Some(attempt) = pool.next()? {
             match self.record(venue, &attempt)? {
                 Some(failure) if attempt.finished.report.outcome != Outcome::AmbiguousOom => {
@@ -57,7 +57,7 @@ impl<'a> Trials<'a> {
                 let contrast = self.space.contrast(&ask.config);
                 let contrast = contrast.map(|it| Launch::new(self.space, &it));
                 let contrast = contrast.transpose()?.flatten();
-                let job = self.job(venue, &ask.config, size)?;
+                let job = self.job(venue, &ask.config, size, true)?;
                 pool.add(job.with_launch(|launch| launch.clone().with_contrast(contrast)));
             }
             let Some(attempt) = pool.next()? else {
@@ -122,13 +122,13 @@ impl<'a> Trials<'a> {
         pool
     }
 
-    /// A short trial's whole peak aims the search, whether it fits or not.
-    fn job(&self, venue: &Venue, config: &Config, size: &Size) -> Result<Job, Error> {
+    /// A short trial that `aims` a search gives its whole peak, fit or not, and no breakdown.
+    fn job(&self, venue: &Venue, config: &Config, size: &Size, aims: bool) -> Result<Job, Error> {
         let job = venue.job(self.space, config, size, self.context)?;
         let job = job.with_launch(|launch| launch.afresh(self.afresh));
         Ok(match job.rehearsal {
-            None => job.with_launch(|launch| launch.going_past_oom()),
-            Some(_) => job,
+            None if aims => job.with_launch(|launch| launch.going_past_oom()),
+            _ => job,
         })
     }
 
