@@ -77,9 +77,9 @@ class Feed:
         self.shards = shards.count(loader) if allowance.rehearses else 1
         #: The batches that come next, once the pass has stopped reading the loader.
         self.queue: list[Kept] | None = None
-        #: Those that come too if the first shows that the model has changed.
+        #: Those that come too once the model has changed.
         self._if_changed: list[Kept] = []
-        self.running: Kept | None = None
+        self._running: Kept | None = None
         self._batches: Any = None
         self._repeats, self._gave_last = 0, False
         self._look_for_changes()
@@ -99,7 +99,9 @@ class Feed:
             self._survey.restart()
         if glimpse and self._survey.is_complete and not self.is_whole():
             costliest = _evened(self._survey.costliest())
-            self.queue, self._if_changed = costliest[:1], costliest[1:]
+            # The model may change long after the first has run, and all must then run anew.
+            has_rivals = len(costliest) > 1 and rank_count() <= 1
+            self.queue, self._if_changed = costliest[:1], costliest[0 if has_rivals else 1 :]
         else:
             self.reader()
 
@@ -133,18 +135,25 @@ class Feed:
                     # A short trial ends early in its second epoch, so the worst has to come first.
                     self.queue = _evened(survey.costliest())
                     return detached(self.queue[0].batch) if is_known else batch
-            self.running = None if survey.is_complete else survey.add(batch)
-        if counted := self.running or survey.typical:
+            self._running = None if survey.is_complete else survey.add(batch)
+        if counted := self._running or survey.typical:
             self._allowance.count_a_batch(counted.elements, self._loader.batch_size)
         return batch
 
     def again(self, *, is_last: bool) -> Any:
         """A batch that was read before."""
         self._repeats += not self.queue
-        self.running = self.queue.pop(0) if self.queue else self._filler(is_last)
-        self._gave_last |= self.running is self._survey.last
+        # A repeat that meets a changed model would pass for costlier than those that ran before.
+        self._running = self.queue.pop(0) if self.queue else None
+        kept = self._running or self._filler(is_last)
+        self._gave_last |= kept is self._survey.last
         with dispatch.suspended():
-            return detached(self.running.batch)
+            return detached(kept.batch)
+
+    def note_peak(self, peak: int) -> None:
+        """Of the batch that it gave last."""
+        if self._running:
+            self._running.needed(peak)
 
     def _filler(self, is_last: bool) -> Kept:
         survey = self._survey

@@ -89,8 +89,7 @@ class Pass:
         # A thread that prefetches says nothing about where the step is.
         if threading.current_thread() is threading.main_thread():
             progress.batch_asked_for(self._survey, self._loader, self.trains())
-        if feed.running:
-            feed.running.needed(progress.phases.batch_peak)
+        feed.note_peak(progress.phases.batch_peak)
         if self._given and self._is_between_steps():
             with dispatch.suspended():
                 self._note_a_step()
