@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::Error;
 use super::trials::Trials;
 use super::venue::{Size, Venue};
-use crate::record::{Device, Outcome, Recommendation, Warning};
+use crate::record::{Device, Notice, Outcome, Recommendation, Warning};
 use crate::space::Config;
 
 #[derive(Default)]
@@ -16,6 +16,8 @@ pub struct Survey {
     broken: Vec<(Size, String)>,
     /// The cards that have no verdict, with the reason.
     untried: Vec<(Size, String)>,
+    /// What the trials that fitted did not see.
+    pub unseen: Vec<Notice>,
 }
 
 /// What is known of the configuration at the size itself, and how much is asked of its cards.
@@ -53,8 +55,8 @@ impl Survey {
             let can_run = trials.known_anywhere(&venue).next().is_some();
             let is_like = |(other, _): &&(Venue, _)| !can_run || other.hardware == venue.hardware;
             let tried = match trials.infer(&venue, config, card.budget_bytes, inference) {
-                _ if card.budget_bytes == 0 => Ok(Outcome::Oom),
-                Some(result) => Ok(result.outcome),
+                _ if card.budget_bytes == 0 => Ok(None),
+                Some(result) => Ok(Some(result)),
                 None if venue.device == Device::Cuda && card.budget_bytes > size.budget_bytes => {
                     let reason = "the trials' own card may not hold so much";
                     survey.untried.push((card, reason.into()));
@@ -63,11 +65,13 @@ impl Survey {
                 None if let Some((_, error)) = errors.iter().find(is_like) => Err(error.clone()),
                 None => match trials.run(&venue, config, &card) {
                     Err(Error::Trial { message, .. }) => Err(message),
-                    other => Ok(other?.outcome),
+                    other => Ok(Some(other?)),
                 },
             };
             match tried {
-                Ok(Outcome::Fits) => {}
+                Ok(Some(fit)) if fit.outcome == Outcome::Fits => {
+                    survey.unseen.extend(fit.measurement.unseen);
+                }
                 Ok(_) => survey.short_of_memory.push(card),
                 Err(error) => {
                     errors.push((venue, error.clone()));

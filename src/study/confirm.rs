@@ -7,6 +7,7 @@ use super::found::{self, Found, Refuser};
 use super::trials::{self, Trials};
 use super::venue::{Size, Venue};
 use crate::record::{Measurement, OomKind, Outcome, Peaks, TrialResult};
+use crate::search::Search;
 use crate::space::{Config, Space};
 use crate::store::Trial;
 
@@ -71,6 +72,11 @@ pub fn confirm(
         if !has_stepped {
             descent.crown(&mut winner, config)?;
             survey.record_in(&mut winner.recommendation);
+            // It is complete only if it is on every card.
+            let unseen = &mut winner.recommendation.measurement.unseen;
+            if unseen.is_empty() {
+                unseen.extend(survey.unseen.into_iter().take(1));
+            }
             break;
         }
     }
@@ -157,11 +163,7 @@ impl Descent<'_, '_> {
         venue.rehearsal.is_some() && failed.any(|trial| is_whole(&trial.config))
     }
 
-    fn search_below(
-        &mut self,
-        start: &Config,
-        venue: &Venue,
-    ) -> Result<crate::search::Search, Error> {
+    fn search_below(&mut self, start: &Config, venue: &Venue) -> Result<Search, Error> {
         let (space, steering) = (self.space, self.hurdles.steering);
         let budget_bytes = venue.sizes[0].budget_bytes;
         let score = |config: &Config| space.score(config, None).ok();

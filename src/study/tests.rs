@@ -9,8 +9,8 @@ use tempfile::TempDir;
 use super::{Context, DeviceChoice, Error, Observer, Options, SearchOptions, Searched, search};
 use crate::exec::fake::Fake;
 use crate::exec::{Interrupt, Job};
-use crate::gpu::size::MIB;
-use crate::record::{Measurement, OomKind, Reads, TrialResult};
+use crate::gpu::size::{CardSize, MIB};
+use crate::record::{Measurement, OomKind, Reads, TrialResult, Unseen};
 use crate::space::Space;
 
 struct Silent;
@@ -24,19 +24,28 @@ impl Observer for Silent {
 
 /// Searches batches of 1 to 100 for a budget of 425 MiB.
 fn search_in(folder: &TempDir, executor: &Arc<Fake>) -> Result<Searched, Error> {
-    let file = folder.path().join("space.toml");
     let space =
         "command = ['true', '{batch}']\nprobe = 'none'\nspace.batch = { min = 1, max = 100 }";
+    search_for(space, "425MiB", folder, executor)
+}
+
+fn search_for(
+    space: &str,
+    size: &str,
+    folder: &TempDir,
+    executor: &Arc<Fake>,
+) -> Result<Searched, Error> {
+    let file = folder.path().join("space.toml");
     fs::write(&file, space).unwrap();
     let context = Context {
         options: Options {
-            sizes: vec!["425MiB".parse().unwrap()],
+            sizes: vec![size.parse().unwrap()],
             device: DeviceChoice::Dry,
             overhead_bytes: Some(0),
             headroom: Some(0.0),
             host_limit_bytes: None,
             timeout: Duration::MAX,
-            rehearsal: None,
+            rehearsal: Some(Duration::from_secs(1)),
             no_weights: false,
             verdict_only: false,
             launcher: Vec::new(),
@@ -53,7 +62,10 @@ fn search_in(folder: &TempDir, executor: &Arc<Fake>) -> Result<Searched, Error> 
 
 /// Ten MiB for each sample.
 fn linear(job: &Job) -> TrialResult {
-    let peak = job.config.count("batch") as u64 * 10 * MIB;
+    needing(job, job.config.count("batch") as u64 * 10 * MIB)
+}
+
+fn needing(job: &Job, peak: u64) -> TrialResult {
     let result = TrialResult::of(Measurement {
         peak_tensor_bytes: Some(peak),
         ..Measurement::default()
@@ -102,4 +114,76 @@ fn a_crash_before_any_fit_stops_the_search() {
         .unwrap();
     assert!(error.to_string().ends_with("no such module"), "{error}");
     assert_eq!(executor.jobs().len(), 1);
+}
+
+/// A script whose knobs cost another amount on each architecture, and more late in its run.
+fn of_seed(seed: u64, compute: (u32, u32), is_whole: bool, [a, b]: [u64; 2]) -> u64 {
+    let mut random = fastrand::Rng::with_seed(seed * 1000 + u64::from(compute.0 * 10 + compute.1));
+    let (of_a, of_b, late) = (
+        random.u64(500..1500),
+        random.u64(500..1500),
+        random.u64(0..400),
+    );
+    (a * of_a + b * of_b + if is_whole { a * late } else { 0 }) * MIB
+}
+
+#[test]
+fn an_answer_passes_its_rehearsal_on_every_card_of_its_size() {
+    // The objective has many ties, between which a step-down could go round for ever.
+    let space = "command = ['true', '{a}', '{b}']\nmaximize = 'a + b'\n\
+                 space = { a = { min = 1, max = 12 }, b = { min = 1, max = 12 } }";
+    let cards = Vec::from_iter("16G".parse::<CardSize>().unwrap().cards());
+    for seed in 0..8 {
+        let executor = Fake::new(move |job, _| {
+            let knobs = ["a", "b"].map(|knob| job.config.count(knob) as u64);
+            let peak = of_seed(seed, job.card.compute, job.rehearsal.is_some(), knobs);
+            let mut result = needing(job, peak);
+            let unseen = &mut result.measurement.unseen;
+            unseen.extend(job.rehearsal.is_none().then(|| Unseen::NotRehearsed.into()));
+            result
+        });
+        let fits_all = |knobs| {
+            let peak = |card: &CardSize| of_seed(seed, card.assumed_card().compute, true, knobs);
+            cards.iter().all(|card| peak(card) <= card.capacity_bytes)
+        };
+        let folder = TempDir::new().unwrap();
+        let answer = || {
+            let found = search_for(space, "16G", &folder, &executor)
+                .unwrap()
+                .found
+                .remove(0);
+            let config = found.recommendation.config.unwrap();
+            (
+                ["a", "b"].map(|knob| config.count(knob) as u64),
+                found.recommendation.proven,
+            )
+        };
+        let ([a, b], is_proven) = answer();
+        assert!(fits_all([a, b]), "seed {seed}");
+        let mut all = (1..=12).flat_map(|a| (1..=12).map(move |b| [a, b]));
+        let has_better = all.any(|[x, y]| x + y > a + b && fits_all([x, y]));
+        assert!(!(is_proven && has_better), "seed {seed}");
+        assert_eq!(answer().0.iter().sum::<u64>(), a + b, "seed {seed}");
+    }
+}
+
+#[test]
+fn an_answer_is_complete_only_if_it_is_on_every_card() {
+    let executor = Fake::new(|job, _| {
+        let mut result = linear(job);
+        let is_cut_short = job.rehearsal.is_none() || job.card.compute == (7, 5);
+        (result.measurement.unseen).extend(is_cut_short.then(|| Unseen::NotRehearsed.into()));
+        result
+    });
+    let (space, folder) = (
+        "command = ['true', '{batch}']\nspace.batch = 1",
+        TempDir::new().unwrap(),
+    );
+    for (size, is_complete) in [("24G", false), ("rtx-3090", true)] {
+        let found = search_for(space, size, &folder, &executor).unwrap().found;
+        assert_eq!(
+            found[0].recommendation.measurement.is_complete(),
+            is_complete
+        );
+    }
 }

@@ -15,11 +15,13 @@ const MAX_ENTRIES: usize = 20_000;
 const MAX_ENTRIES_OF_A_FOLDER: usize = 2_000;
 const SETTINGS_FILES: [&str; 8] = ["py", "sh", "yaml", "yml", "toml", "json", "cfg", "gin"];
 /// Variables that change what PyTorch holds, which code it is, or what a script can reach.
-const SETTINGS: [&str; 10] = [
+const SETTINGS: [&str; 12] = [
     "AUTOTUNE_ALLOW",
     "AUTOTUNE_HOST_WEIGHTS",
     "AUTOTUNE_ISOLATION",
+    "AUTOTUNE_RANKS",
     "AUTOTUNE_WHOLE_LOADERS",
+    "AUTOTUNE_WRITABLE",
     "PYTHONPATH",
     "LD_LIBRARY_PATH",
     "PYTORCH_ALLOC_CONF",
