@@ -146,10 +146,14 @@ impl Results {
         let suitable = || self.answers.iter().filter(|each| each.suits(size));
         let is_held = |each: &&Answer| size.card.is_some() && each.capacity_bytes < capacity;
         let held = suitable().filter(|each| each.fits()).filter(is_held);
+        // A bare size may have nothing that fits because of another card than this.
+        let is_equal = |each: &&Answer| {
+            each.capacity_bytes == capacity && (each.fits() || each.size().cards().next().is_none())
+        };
         let mut all = self.answers.iter().chain(&self.cards);
         (all.find(|each| each.gpu_mem == size.label))
             .or(self.fitting().find(|each| each.was_tried_on(size)))
-            .or(suitable().find(|each| each.capacity_bytes == capacity))
+            .or(suitable().find(is_equal))
             .or(held.max_by_key(|each| each.capacity_bytes))
     }
 

@@ -32,6 +32,9 @@ pub struct Measurement {
     /// Why a script's trial has no `fits_from_bytes`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub no_replay: Option<NoReplay>,
+    /// The script or the probe looked at how much room there was, so in less it may do otherwise.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub went_by_budget: bool,
     /// The peak on an ordinary batch, where `peak_tensor_bytes` is that of the worst.
     pub typical_peak_tensor_bytes: Option<u64>,
     pub host: Option<HostMemory>,

@@ -1,6 +1,6 @@
 //! What one trial says of other budgets. Searches, checks and cards all go by this.
 
-use super::{Measurement, NoReplay, OomKind};
+use super::{Measurement, OomKind};
 
 /// Fragmentation can make a larger budget fail, or a smaller one pass.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,7 +24,7 @@ impl Reach {
     pub fn of(trial: &Measurement, tried: u64, inference: Inference) -> Self {
         let (live, more) = (trial.peak_tensor_bytes, tried.saturating_add(1));
         let needs_bytes = match (trial.oom, live.filter(|_| trial.ran_past_oom)) {
-            (None, _) if trial.depends_on_the_cap() => 0,
+            (None, _) if trial.depends_on_the_cap() || trial.went_by_budget => 0,
             (None, _) => live.unwrap_or(0).min(tried),
             (Some(oom), _) if oom.kind == OomKind::Host => u64::MAX,
             // Below the budget this was fragmentation, which another trial may escape.
@@ -50,9 +50,8 @@ impl Reach {
 
 /// The least budget in which a trial that fitted in `tried` would have done just the same.
 fn least_alike(trial: &Measurement, tried: u64) -> u64 {
-    let minds_its_budget = [NoReplay::ReadsMemory, NoReplay::SteeredByBudget].map(Some);
     let held = match (trial.peak_reserved_bytes, trial.peak_with_workspaces_bytes) {
-        _ if minds_its_budget.contains(&trial.no_replay) => None,
+        _ if trial.went_by_budget => None,
         // In less, it would be close enough to be run again with cuDNN's plans.
         (_, None) if trial.rehearsed && !trial.depends_on_the_cap() => trial.ample_bytes(),
         (reserved, with_workspaces) => reserved.max(with_workspaces),
@@ -115,11 +114,9 @@ mod tests {
 
     #[test]
     fn a_run_that_minded_its_budget_speaks_for_no_smaller_one() {
-        for reason in [NoReplay::ReadsMemory, NoReplay::SteeredByBudget] {
-            let mut trial = fit();
-            trial.no_replay = Some(reason);
-            assert_eq!(verdicts(&trial, Monotone), "n????y");
-        }
+        let mut trial = fit();
+        trial.went_by_budget = true;
+        assert_eq!(verdicts(&trial, Monotone), "?????y");
     }
 
     #[test]

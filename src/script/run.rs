@@ -244,6 +244,7 @@ impl<'a> Run<'a> {
             inputs.contains(&Input::Variable(BUDGET.into()))
         });
         let read_size = read_budget || phantom::was_asked_its_size(scratch);
+        found.went_by_budget = trace::went_by_budget(judge, read_size);
         match trace::fits_from(judge, found, &traces, read_size) {
             Ok(bytes) => found.fits_from_bytes = Some(bytes),
             Err(reason) => found.no_replay = Some(reason),

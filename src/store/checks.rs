@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use super::append_log::{self, AppendLog};
 use super::files::{self, FileError};
 use super::journal::{self, Journal, Trial};
-use super::naming::{folder_name, relative_path};
+use super::naming::{relative_path, short_hash};
+use super::owner::Owner;
 use super::{inputs, logs};
 use crate::script::Stamps;
 use crate::space::{Probe, Space, Subject};
@@ -42,7 +43,9 @@ impl<'a> Checks<'a> {
         if let Subject::Command(command) = &space.subject
             && command.probe != Probe::None
         {
-            let file = own.join(format!("{}.jsonl", command.identity()));
+            // The same command in another folder may read other files by their full paths.
+            let directory = short_hash(&format!("{:?}", command.directory.canonicalize().ok()));
+            let file = own.join(format!("{}-{directory}.jsonl", command.identity()));
             checks.read(&file);
             checks.file = Some(file);
             for folder in searches_of(out, space) {
@@ -123,16 +126,13 @@ impl Journal for Checks<'_> {
     }
 }
 
-/// The folders that may hold searches of `space`: those of its name, or a recommendation's own.
+/// The folders of this very space, side experiments included, or else a recommendation's own.
 fn searches_of(out: &Path, space: &Space) -> Vec<PathBuf> {
+    let beside = Path::new(".").join(space.path.with_file_name(""));
     if space.result.is_some() {
-        return vec![space.path.with_file_name("")];
+        return vec![beside];
     }
-    let name = folder_name(&space.path, &[]);
-    let is_its = |folder: &PathBuf| {
-        let own = folder.file_name().unwrap_or_default().to_string_lossy();
-        (own.strip_prefix(&name)).is_some_and(|rest| rest.is_empty() || rest.starts_with("--"))
-    };
+    let is_its = |folder: &PathBuf| matches!(Owner::read(folder), Ok(Some(it)) if it.space == Owner::of(folder, space).space);
     let folders = files::list(out).unwrap_or_default();
     folders.into_iter().filter(is_its).collect()
 }

@@ -128,11 +128,20 @@ impl Folder {
             rows.retain(|earlier| earlier.gpu_mem != row.gpu_mem);
             rows.push(row);
         }
-        let searched = Vec::from_iter(rows.iter().map(|row| Some(row.gpu_mem.clone())));
+        let holding = rows
+            .iter()
+            .filter(|it| it.fits() && it.speaks_for_its_cards());
+        let holding = Vec::from_iter(
+            holding.map(|it| (Some(it.gpu_mem.clone()), it.failing_cards().to_vec())),
+        );
+        let is_replaced = |card: &Recommendation| {
+            let mut sizes = holding.iter();
+            sizes.any(|(size, failing)| *size == card.for_size && !failing.contains(&card.gpu_mem))
+        };
         for other in others.into_values() {
             match other {
                 // Its size has a new answer, which holds on this card too.
-                Ok(row) if searched.contains(&row.for_size) => stored::remove(&self.path, &row)?,
+                Ok(row) if is_replaced(&row) => stored::remove(&self.path, &row)?,
                 Ok(row) => {
                     if self.lacks_inputs {
                         let size = &row.gpu_mem;

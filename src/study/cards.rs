@@ -21,10 +21,10 @@ pub struct Survey {
 }
 
 /// What is known of the configuration at the size itself, and how much is asked of its cards.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Question {
-    /// It fits. Is there a card on which it does not?
-    AnyShort,
+#[derive(Clone, Copy)]
+pub enum Question<'a> {
+    /// It fits. Is there a card on which it does not, but for those on which the script fails?
+    AnyShort(&'a [(Venue, String)]),
     /// Which cards fail?
     Each { fits: bool },
 }
@@ -55,6 +55,11 @@ impl Survey {
             let can_run = trials.known_anywhere(&venue).next().is_some();
             let is_like = |(other, _): &&(Venue, _)| !can_run || other.hardware == venue.hardware;
             let tried = match trials.infer(&venue, config, card.budget_bytes, inference) {
+                _ if let Question::AnyShort(excused) = question
+                    && let Some((_, error)) = excused.iter().find(is_like) =>
+                {
+                    Err(error.clone())
+                }
                 _ if card.budget_bytes == 0 => Ok(None),
                 Some(result) => Ok(Some(result)),
                 None if venue.device == Device::Cuda && card.budget_bytes > size.budget_bytes => {
@@ -81,7 +86,7 @@ impl Survey {
                     }
                 }
             }
-            if question == Question::AnyShort && !survey.short_of_memory.is_empty() {
+            if matches!(question, Question::AnyShort(_)) && !survey.short_of_memory.is_empty() {
                 break;
             }
         }

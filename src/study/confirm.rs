@@ -44,6 +44,7 @@ pub fn confirm(
         hurdles,
         refused: Vec::new(),
     };
+    let mut excused = Vec::new();
     while let Some(config) = winner.recommendation.config.clone() {
         if descent.step(&mut winner, deciding, size, Refuser::Rehearsal)? {
             continue;
@@ -54,13 +55,17 @@ pub fn confirm(
                 descent.trials,
                 (deciding, size),
                 &config,
-                Question::AnyShort,
+                Question::AnyShort(&excused),
             )?;
         }
         let short = survey.short_of_memory.first();
         if let Some(card) = short {
             let (venue, name) = (deciding.for_card(space, card), card.card.label.clone());
-            descent.step(&mut winner, &venue, card, Refuser::KnownCard(name))?;
+            match descent.step(&mut winner, &venue, card, Refuser::KnownCard(name)) {
+                // With less to hold it got further, and failed in another way.
+                Err(Error::Trial { message, .. }) => excused.push((venue, message)),
+                other => drop(other?),
+            }
         }
         descent.trials.run_for_cards += descent.trials.run_count - before;
         let has_stepped = match hurdles.real_card {

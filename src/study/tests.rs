@@ -136,7 +136,12 @@ fn an_answer_passes_its_rehearsal_on_every_card_of_its_size() {
     for seed in 0..8 {
         let executor = Fake::new(move |job, _| {
             let knobs = ["a", "b"].map(|knob| job.config.count(knob) as u64);
-            let peak = of_seed(seed, job.card.compute, job.rehearsal.is_some(), knobs);
+            let peak = of_seed(
+                seed,
+                job.card.compute_capability,
+                job.rehearsal.is_some(),
+                knobs,
+            );
             let mut result = needing(job, peak);
             let unseen = &mut result.measurement.unseen;
             unseen.extend(job.rehearsal.is_none().then(|| Unseen::NotRehearsed.into()));
@@ -171,7 +176,7 @@ fn an_answer_passes_its_rehearsal_on_every_card_of_its_size() {
 fn an_answer_is_complete_only_if_it_is_on_every_card() {
     let executor = Fake::new(|job, _| {
         let mut result = linear(job);
-        let is_cut_short = job.rehearsal.is_none() || job.card.compute == (7, 5);
+        let is_cut_short = job.rehearsal.is_none() || job.card.compute_capability == (7, 5);
         (result.measurement.unseen).extend(is_cut_short.then(|| Unseen::NotRehearsed.into()));
         result
     });
@@ -184,6 +189,44 @@ fn an_answer_is_complete_only_if_it_is_on_every_card() {
         assert_eq!(
             found[0].recommendation.measurement.is_complete(),
             is_complete
+        );
+    }
+}
+
+#[test]
+fn a_card_on_which_the_script_cannot_run_holds_no_answer_down() {
+    let executor =
+        Fake::new(
+            |job, _| match (job.card.compute_capability, job.config.count("batch")) {
+                ((7, 5), 1) => TrialResult::crash("no such kernel"),
+                ((7, 5), _) => needing(job, u64::MAX / 2).into_oom(OomKind::Device),
+                _ => linear(job),
+            },
+        );
+    let space = "command = ['true', '{batch}']\nspace.batch = [1, 2]";
+    let searched = search_for(space, "24G", &TempDir::new().unwrap(), &executor);
+    let answer = searched.unwrap().found.remove(0).recommendation;
+    assert_eq!(answer.failing_cards(), ["quadro-rtx-6000", "titan-rtx"]);
+    assert_eq!(answer.config.unwrap().count("batch"), 2);
+}
+
+#[test]
+fn a_trial_that_ran_out_of_time_is_run_again_by_the_next_search() {
+    let executor = Fake::new(|job, _| {
+        let (mut result, place) = (linear(job), String::new());
+        (result.measurement.unseen).push(Unseen::OutOfTime { place, step: 1 }.into());
+        result
+    });
+    let (space, folder) = (
+        "command = ['true', '{batch}']\nspace.batch = 1",
+        TempDir::new().unwrap(),
+    );
+    for _ in 0..2 {
+        assert_eq!(
+            search_for(space, "t4", &folder, &executor)
+                .unwrap()
+                .trials_run,
+            2
         );
     }
 }

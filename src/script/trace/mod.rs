@@ -18,7 +18,7 @@ use serde::Deserialize;
 pub use self::peak::Described;
 use self::peak::Step;
 use self::replay::Replay;
-pub(super) use self::trust::fits_from;
+pub(super) use self::trust::{fits_from, went_by_budget};
 use super::probe;
 use crate::record::NoReplay;
 

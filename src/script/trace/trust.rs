@@ -44,6 +44,12 @@ pub(in crate::script) fn fits_from(
     }
 }
 
+/// As `Measurement::went_by_budget`, whatever else keeps its trace from being replayed.
+pub(in crate::script) fn went_by_budget(judge: &Judge, read_size: bool) -> bool {
+    let mut told = judge.records.iter().flat_map(|it| &it.no_replay);
+    read_size || told.any(|it| matches!(it, NoReplay::ReadsMemory | NoReplay::SteeredByBudget))
+}
+
 /// Whether it fitted, or else lacked nothing but room on the card.
 fn ran_to_its_end(judge: &Judge, found: &Measurement) -> bool {
     let against_limit = found.host.zip(judge.limits.host_bytes);

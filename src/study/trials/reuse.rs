@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::record::{OomKind, WarningKind};
+use crate::record::{OomKind, UnseenKind, WarningKind};
 use crate::store::{Setup, Trial};
 
 /// The positions of the trials that a run may reuse: a fresh run only its own, and any other
@@ -24,14 +24,24 @@ pub fn reusable(trials: &[Trial], setup: &Setup, afresh: Option<Timestamp>) -> V
 }
 
 /// A lack of host memory that no limit of ours explains, such as a neighbour's appetite, may be gone
-/// by the next run. So may the cause of any ambiguous failure, such as a small `/dev/shm`, and what
-/// a display held of the card.
+/// by the next run. So may the cause of any ambiguous failure, such as a small `/dev/shm`, what a
+/// display held of the card, and whatever ended a rehearsal before its allowance did.
 fn is_the_machines_fault(trial: &Trial) -> bool {
     let measured = &trial.result.measurement;
     let against_limit = measured.host.zip(trial.setup.host_limit_bytes);
     let was_shared = (measured.warnings.iter()).any(|it| it.is(WarningKind::CardShared));
-    measured.oom.is_some_and(|oom| match oom.kind {
-        OomKind::Host => against_limit.is_none_or(|(host, limit)| host.unique_bytes <= limit),
-        OomKind::Device => was_shared,
-    })
+    let cuts = [
+        UnseenKind::OutOfTime,
+        UnseenKind::OutOfRam,
+        UnseenKind::RehearsalFailed,
+    ];
+    let was_cut = measured
+        .unseen
+        .iter()
+        .any(|it| cuts.iter().any(|cut| it.is(*cut)));
+    was_cut
+        || measured.oom.is_some_and(|oom| match oom.kind {
+            OomKind::Host => against_limit.is_none_or(|(host, limit)| host.unique_bytes <= limit),
+            OomKind::Device => was_shared,
+        })
 }

@@ -263,3 +263,27 @@ fn a_program_that_is_not_watched_runs_each_time() {
     }
     assert_eq!(lines_in(&scratch, "started"), before + 2);
 }
+
+#[test]
+fn the_same_command_in_another_folder_is_another_check() {
+    let scratch = Scratch::new();
+    for (version, extra) in [("light", 0), ("heavy", 900)] {
+        let first = r#". "$(dirname "$PWD")/settings.sh""#;
+        scratch
+            .write(&format!("{version}/settings.sh"), format!("extra={extra}"))
+            .write(&format!("{version}/run/train.sh"), script(first))
+            .write(
+                &format!("{version}/run/space.toml"),
+                SPACE.replace("probe = \"none\"", ""),
+            );
+    }
+    scratch.run(&format!("light/run/{SEARCH}")).exits(0);
+    for (version, code) in [("light", 0), ("heavy", 3)] {
+        for batch in [90, 37] {
+            let options = format!("--verdict-only --set batch_size={batch}");
+            scratch
+                .run(&format!("check {version}/run/{SEARCH} {options}"))
+                .exits(code);
+        }
+    }
+}
