@@ -13,7 +13,7 @@ from . import adapters, events, inputs, settings, worker
 from .adapters import Adapter
 from .cards import Cards
 from .contain.effects import commands, connections
-from .contain.files import bytecode, patches
+from .contain.files import patches
 from .contain.files.overlay import Overlay
 from .orders import Orders
 from .patching import when_imported
@@ -45,8 +45,6 @@ class Probe:
         changed: list[str] = []
         watch_changes(lambda name, _value: changed.append(name))
         inputs.watch_variables(self.reads)
-        if surroundings.bytecode:
-            bytecode.install(surroundings.bytecode, surroundings.folder)
         Cards(orders.cards).confine()
         self._overlay = Overlay(surroundings)
         # A nursery leaves this to its forks, each of which is another trial.

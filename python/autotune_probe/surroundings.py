@@ -20,8 +20,6 @@ class Surroundings(NamedTuple):
     shadow: str
     #: The log of what the script reads.
     reads: str
-    #: Where compiled modules are kept.
-    bytecode: str
     extensions: str
 
     @classmethod
@@ -38,7 +36,6 @@ class Surroundings(NamedTuple):
             real_folders=json.loads(variables.get("AUTOTUNE_REAL_FOLDERS", "[]")),
             shadow=variables.get("AUTOTUNE_SHADOW") or os.path.join(folder, "files"),
             reads=variables.get("AUTOTUNE_READS", ""),
-            bytecode=variables.get("AUTOTUNE_BYTECODE", ""),
             extensions=variables.get("AUTOTUNE_EXTENSIONS", ""),
         )
 

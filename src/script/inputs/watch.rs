@@ -189,7 +189,9 @@ impl Watch {
             _ => tidy(path),
         };
         let path = match path.strip_prefix(&self.bytecode) {
-            Ok(inside) => Path::new("/").join(inside),
+            Ok(inside) if kind == b'r' => Path::new("/").join(inside),
+            // The folders that are made there make none of the user's the trial's own.
+            Ok(_) => return None,
             Err(_) => path,
         };
         let is_under = |folders: &[&str]| folders.iter().any(|folder| path.starts_with(folder));

@@ -73,6 +73,15 @@ fn a_change_in_whatever_was_read_ends_reuse_and_shows_in_exports() {
 }
 
 #[test]
+fn a_file_counts_that_is_read_after_a_module_beside_it_was_compiled() {
+    let scratch = project("import local\nwidth = open('width').read()");
+    scratch.write("local.py", "");
+    for (width, code) in [("1", 0), ("5", 3)] {
+        check(scratch.write("width", width), &budget(450)).exits(code);
+    }
+}
+
+#[test]
 fn a_change_in_whatever_was_looked_at_ends_reuse() {
     let optional = "try: from local import width\nexcept ImportError: width = 1";
     let count = |pattern| format!("import glob, data.load\nwidth = len(glob.glob('{pattern}'))");
