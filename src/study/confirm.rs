@@ -131,7 +131,10 @@ impl Descent<'_, '_> {
         let mut search = self.search_below(&start, venue)?;
         self.trials.satisfy(venue, &mut search)?;
         let mut lower = found::from_search(self.trials, venue, &mut search, size)?;
-        if lower.recommendation.config.as_ref() == Some(&start) {
+        // One that only ties with it is no sign that it fails.
+        let score = |config: &Config| self.space.score(config, None).ok();
+        let ties = lower.recommendation.config.as_ref().map(score) == Some(score(&start));
+        if ties && self.trials.obtain(venue, &start, size)?.outcome == Outcome::Fits {
             return Ok(false);
         }
         let (own, answer) = (self.hurdles.size, &mut lower.recommendation);

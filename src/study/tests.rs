@@ -133,7 +133,7 @@ fn an_answer_passes_its_rehearsal_on_every_card_of_its_size() {
     let space = "command = ['true', '{a}', '{b}']\nmaximize = 'a + b'\n\
                  space = { a = { min = 1, max = 12 }, b = { min = 1, max = 12 } }";
     let cards = Vec::from_iter("16G".parse::<CardSize>().unwrap().cards());
-    for seed in 0..8 {
+    for seed in 0..12 {
         let executor = Fake::new(move |job, _| {
             let knobs = ["a", "b"].map(|knob| job.config.count(knob) as u64);
             let peak = of_seed(
