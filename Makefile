@@ -39,7 +39,7 @@ test: $(VENV)/.requirements
 
 # The unit tests of both languages.
 test-quick: $(VENV)/.requirements
-	cargo test --locked --lib
+	$(WITH_PYTHON) cargo test --locked --lib
 	$(WITH_PYTHON) PYTHONDONTWRITEBYTECODE=1 python -m pytest --quiet
 
 # Every mode of torch.compile, and TRL's trainers with each way of saving memory.
