@@ -71,7 +71,7 @@ fn least<const COUNT: usize>(folder: &Path, spaces: [String; COUNT]) -> [f64; CO
 fn seconds(folder: &Path, space: &str) -> f64 {
     fs::write(folder.join("space.toml"), format!("{space}\nspace.b = 1")).unwrap();
     let mut check = Command::new(env!("CARGO_BIN_EXE_autotune"));
-    check.args(["check", "--verdict-only", "space.toml"]);
+    check.args(["check", "--fresh", "--verdict-only", "space.toml"]);
     // A named card takes one trial. A size may take more, for its smaller cards.
     check.arg("--gpu=t4");
     check.args(["--device=dry", "--rehearse=off"]);

@@ -28,6 +28,7 @@ fn main() {
         check
             .args([
                 "check",
+                "--fresh",
                 "--verdict-only",
                 "space.toml",
                 "--gpu-mem=16G",

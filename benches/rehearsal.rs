@@ -32,6 +32,7 @@ fn main() {
             let output = Command::new(env!("CARGO_BIN_EXE_autotune"))
                 .args([
                     "check",
+                    "--fresh",
                     "--verdict-only",
                     "space.toml",
                     "--device=dry",
