@@ -34,6 +34,9 @@ pub struct Measurement {
     /// Why a script's trial has no `fits_from_bytes`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub no_replay: Option<NoReplay>,
+    /// What replay gave, where `no_replay` keeps that from being a proof. It only aims trials.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub likely_fits_from_bytes: Option<u64>,
     /// The script or the probe looked at how much room there was, so in less it may do otherwise.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub went_by_budget: bool,
@@ -121,7 +124,7 @@ impl Measurement {
 
     /// Of several reasons, the first is kept.
     pub fn distrust_replay(&mut self, reason: NoReplay) {
-        self.fits_from_bytes = None;
+        self.likely_fits_from_bytes = self.fits_from_bytes.take().or(self.likely_fits_from_bytes);
         self.no_replay.get_or_insert(reason);
     }
 

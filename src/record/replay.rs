@@ -22,7 +22,8 @@ pub enum NoReplay {
     SteeredByBudget,
     /// Stand-ins held what the skipped steps would have kept, and they fragment differently.
     GrowthCarried,
-    /// A fit must also hold with cuDNN's plans, which PyTorch chooses by what fits.
+    /// A fit must also hold with cuDNN's plans, which PyTorch chooses by what fits. It is given
+    /// only where no other reason is, so the run does fail in less than replay says.
     CudnnPlans,
     /// It took the place of a run that cannot be replayed, and that may need more.
     Restarted,

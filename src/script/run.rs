@@ -262,12 +262,15 @@ impl<'a> Run<'a> {
         });
         let read_size = read_budget || phantom::was_asked_its_size(scratch);
         found.went_by_budget = trace::went_by_budget(judge, read_size);
-        let replay = trace::replay(judge, found, &traces, read_size);
+        let replay = trace::replay(judge, found, &traces);
         let replayed = replay.and_then(|replay| Ok((replay.fits_from()?, replay.0)));
         found.no_replay = replayed.as_ref().err().copied();
         let (bytes, requests) = replayed.ok()?;
         found.fits_from_bytes = Some(bytes);
-        Some(requests)
+        if let Some(reason) = trace::doubt(judge, read_size) {
+            found.distrust_replay(reason);
+        }
+        found.fits_from_bytes.and(Some(requests))
     }
 
     fn offer(&self, snapshot: Snapshot, uses: &Uses) -> Offer {

@@ -19,7 +19,7 @@ use serde::Deserialize;
 pub use self::peak::Described;
 use self::peak::Step;
 use self::replay::Replay;
-pub(super) use self::trust::{replay, went_by_budget};
+pub(super) use self::trust::{doubt, replay, went_by_budget};
 use super::probe;
 use crate::record::NoReplay;
 

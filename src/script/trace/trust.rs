@@ -6,14 +6,12 @@ use crate::script::probe::ProbeRecord;
 use crate::script::tenants;
 use crate::script::verdict::Judge;
 
-/// `read_size` is for what only the phantom or the watch on inputs saw.
+/// One that gives what its own run reserved. There may still be a [`doubt`] about other budgets.
 pub(in crate::script) fn replay(
     judge: &Judge,
     found: &Measurement,
     traces: &[Trace],
-    read_size: bool,
 ) -> Result<Replay, NoReplay> {
-    let told = || judge.records.iter().flat_map(|it| &it.no_replay).copied();
     let cards = judge.records.iter().flat_map(|it| &it.progress.cards);
     let is_shared = found.ranks.is_some() || tenants::largest_crowd(&judge.records).is_some();
     if is_shared || cards.filter(|card| card.reserved_bytes > 0).count() > 1 {
@@ -22,7 +20,7 @@ pub(in crate::script) fn replay(
     if !ran_to_its_end(judge, found) {
         return Err(NoReplay::CutShort);
     }
-    if let Some(reason) = told().find(|reason| is_beyond_the_model(*reason)) {
+    if let Some(reason) = told(judge).find(|reason| is_beyond_the_model(*reason)) {
         return Err(reason);
     }
     let trace = traces
@@ -32,22 +30,26 @@ pub(in crate::script) fn replay(
     let (trace, reserved_bytes) = trace
         .zip(found.peak_reserved_bytes)
         .ok_or(NoReplay::NotRecorded)?;
-    // This comes before the other reasons, so that they hide no fault of the model.
-    let replay = trace.replay(judge.limits.budget_bytes, reserved_bytes)?;
+    trace.replay(judge.limits.budget_bytes, reserved_bytes)
+}
+
+/// `read_size` is for what only the phantom or the watch on inputs saw.
+pub(in crate::script) fn doubt(judge: &Judge, read_size: bool) -> Option<NoReplay> {
     // A fit must also hold in a second run, under the budgets that it is close to.
-    if judge.rehearses && judge.records.iter().any(|it| it.findings.cudnn.is_some()) {
-        return Err(NoReplay::CudnnPlans);
-    }
-    match told().next().or(read_size.then_some(NoReplay::ReadsMemory)) {
-        Some(reason) => Err(reason),
-        None => Ok(replay),
-    }
+    let plans = judge.rehearses && judge.records.iter().any(|it| it.findings.cudnn.is_some());
+    (told(judge).next())
+        .or(read_size.then_some(NoReplay::ReadsMemory))
+        .or(plans.then_some(NoReplay::CudnnPlans))
+}
+
+fn told<'a>(judge: &'a Judge) -> impl Iterator<Item = NoReplay> + 'a {
+    judge.records.iter().flat_map(|it| &it.no_replay).copied()
 }
 
 /// As `Measurement::went_by_budget`, whatever else keeps its trace from being replayed.
 pub(in crate::script) fn went_by_budget(judge: &Judge, read_size: bool) -> bool {
-    let mut told = judge.records.iter().flat_map(|it| &it.no_replay);
-    read_size || told.any(|it| matches!(it, NoReplay::ReadsMemory | NoReplay::SteeredByBudget))
+    read_size
+        || told(judge).any(|it| matches!(it, NoReplay::ReadsMemory | NoReplay::SteeredByBudget))
 }
 
 /// Whether it fitted, or else lacked nothing but room on the card.

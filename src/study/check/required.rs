@@ -1,9 +1,9 @@
-//! Finds the smallest budget in which a configuration runs: by replay, or else by bisection.
+//! Finds the smallest budget in which a configuration runs: by replay, or else by trials near it.
 
 use std::iter::successors;
 
 use super::Check;
-use crate::record::{Measurement, OomKind, Outcome, Peaks, TrialResult};
+use crate::record::{Measurement, NoReplay, OomKind, Outcome, Peaks, TrialResult};
 use crate::search::first_where;
 use crate::study::found::ROOMIER;
 use crate::study::venue::{Size, Venue};
@@ -49,25 +49,32 @@ impl Check<'_> {
         else {
             return Ok(None);
         };
-        let too_small = tensors.max(if fits { 0 } else { size.budget_bytes });
-        let bytes = self.bisect(venue, size, [too_small, reserved, enough])?;
+        let mut too_small = tensors.max(if fits { 0 } else { size.budget_bytes });
+        let likely = roomy.likely_fits_from_bytes;
+        if let (Some(bytes), Some(NoReplay::CudnnPlans)) = (likely, roomy.no_replay) {
+            too_small = too_small.max(bytes.min(enough).saturating_sub(1));
+        }
+        // What it reserved when it had room is nearly always enough.
+        let budgets = [too_small, likely.unwrap_or(reserved), enough];
+        let bytes = self.bisect(venue, size, budgets, likely.is_some())?;
         self.requirements.extend(bytes.map(|bytes| (peaks, bytes)));
         Ok(bytes)
     }
 
+    /// Where the guess `is_close`, it and the budget just below it are tried first.
     fn bisect(
         &mut self,
         venue: &Venue,
         size: &Size,
-        [mut too_small, reserved, enough]: [u64; 3],
+        [mut too_small, guess, enough]: [u64; 3],
+        is_close: bool,
     ) -> Result<Option<u64>, Error> {
-        // What it reserved when it had room is nearly always enough.
-        let (mut top, mut rise) = (reserved.max(too_small + 1).min(enough), 1.0 / RUNG);
+        let (mut top, mut rise) = (guess.max(too_small + 1).min(enough), 1.0 / RUNG);
         loop {
             let rungs = successors(Some(top), |&above| Some((above as f64 * RUNG) as u64));
             let rungs = Vec::from_iter(rungs.take_while(|&bytes| bytes > too_small));
             let mut without_verdict = None;
-            let fitted = first_where(0, rungs.len() as u64, |at| {
+            let mut fails = |at| {
                 let size = size.with_budget(rungs[at as usize]);
                 without_verdict.is_some()
                     || match or_unknown(self.trials.obtain(venue, &self.config, &size)) {
@@ -77,7 +84,13 @@ impl Check<'_> {
                             true
                         }
                     }
-            }) as usize;
+            };
+            let count = rungs.len() as u64;
+            let near = count.min(if is_close { 2 } else { 0 });
+            let fitted = match first_where(0, near, &mut fails) {
+                at if at == near => first_where(near, count, &mut fails),
+                at => at,
+            } as usize;
             if let Some(tried) = without_verdict {
                 return tried.map(|_| None);
             }

@@ -74,6 +74,18 @@ fn a_run_that_may_go_otherwise_under_another_budget_says_why() {
 }
 
 #[test]
+fn a_replay_that_is_no_proof_still_aims_the_trials_for_what_a_script_needs() {
+    let least = short_trial(GROWING, 4000)["fits_from_bytes"].take();
+    let scratch = script(&format!("{GROWING}torch.cuda.memory_reserved()"), "");
+    let run = scratch.run(&format!("check space.toml --json {}", budget(4000)));
+    let run = run.exits(0);
+    assert_eq!(run.json()["required_bytes"], least);
+    // The verdict, a fit in that much, and an OOM just below.
+    let trials = run.stderr.matches("batch_size=1: ").count();
+    assert_eq!(trials, 3, "{}", run.stderr);
+}
+
+#[test]
 fn each_run_of_a_trial_is_journaled_with_its_reason_and_its_log() {
     let source = r#"
 import os, torch
