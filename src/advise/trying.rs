@@ -230,13 +230,8 @@ impl<'a, 'c> Trying<'a, 'c> {
     fn step_seconds(&self, found: &Recommendation) -> Option<f64> {
         let (trial, card) = (&found.measurement, self.variants.card().assumed_card());
         let estimated = || {
-            let like = || {
-                estimate(
-                    trial,
-                    most_like(card.compute, card.sold_gb),
-                    &Default::default(),
-                )
-            };
+            let cluster = &self.context.options.cluster;
+            let like = || estimate(trial, most_like(card.compute, card.sold_gb), cluster);
             Some(found.estimated_timing.clone().or_else(like)?.step_seconds)
         };
         trial.timing.map(|it| it.step_seconds).or_else(estimated)

@@ -16,7 +16,7 @@ pub struct Summary {
     pub objective: Vec<String>,
     pub notes: Vec<Note>,
     /// Says what the evidence means.
-    pub legend: Vec<&'static str>,
+    pub legend: Vec<String>,
 }
 
 pub struct Column {
@@ -144,28 +144,24 @@ fn columns(results: &Results, knobs: &[String]) -> Vec<Column> {
     columns
 }
 
-fn legend(results: &Results) -> Vec<&'static str> {
+fn legend(results: &Results) -> Vec<String> {
     let any = |holds: fn(&Answer) -> bool| results.answers.iter().any(holds);
     let mut legend = Vec::new();
     if any(|each| each.measurement.peak_tensor_bytes.is_some()) {
-        legend.push("The peak is that of the live tensors on the fullest GPU.");
+        legend.push("The peak is that of the live tensors on the fullest GPU.".into());
     }
     if any(|each| each.evidence == Evidence::Predicted) {
-        legend.push("A predicted result comes from running the training step without a GPU.");
+        legend
+            .push("A predicted result comes from running the training step without a GPU.".into());
     }
-    if any(|each| each.fits() && each.estimated_timing.is_some()) {
-        let is_older = any(|each| {
-            each.estimated_timing
-                .iter()
-                .any(|it| it.communication_seconds.is_none())
-        });
-        legend.push(match is_older {
-            true => "The estimated speed is one GPU's, and leaves out data loading and communication between GPUs.",
-            false => "The estimated speed is one GPU's, and leaves out data loading.",
-        });
+    let estimates = results.fitting().flat_map(|each| &each.estimated_timing);
+    // One that an earlier release stored leaves out most.
+    if let Some(timing) = estimates.min_by_key(|it| it.communication_seconds.is_some()) {
+        let caveat = timing.step_caveat();
+        legend.push(format!("The estimated speed is one GPU's, and {caveat}."));
     }
     if any(|each| each.measurement.simulated_ranks) {
-        legend.push("The effect of the other GPUs is modelled, not run.");
+        legend.push("The effect of the other GPUs is modelled, not run.".into());
     }
     legend
 }

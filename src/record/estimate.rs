@@ -42,11 +42,17 @@ impl EstimatedTiming {
     /// And this with one of a run.
     pub const RUN_CAVEAT: &str = "leaves out data loading, start-up, compiling and saving";
 
+    pub fn step_caveat(&self) -> &'static str {
+        match self.communication_seconds {
+            None => "leaves out data loading and communication between GPUs",
+            Some(_) => Self::CAVEAT,
+        }
+    }
+
     pub fn caveat(&self) -> &'static str {
-        match (self.communication_seconds, self.run_seconds) {
-            (None, _) => "leaves out data loading and communication between GPUs",
-            (_, None) => Self::CAVEAT,
-            (_, Some(_)) => Self::RUN_CAVEAT,
+        match self.communication_seconds.and(self.run_seconds) {
+            None => self.step_caveat(),
+            Some(_) => Self::RUN_CAVEAT,
         }
     }
 }

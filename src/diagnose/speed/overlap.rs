@@ -44,8 +44,9 @@ pub(super) fn play(stages: &[Stage], fabric: &Fabric) -> Option<Played> {
                     if let Some((route, side)) = route(stage, collective) {
                         messages.entry(route).or_default()[side].push(own);
                     }
-                    communicating += fabric.seconds(collective);
-                    fabric.seconds(collective)
+                    let seconds = fabric.seconds(collective);
+                    communicating += seconds;
+                    seconds
                 }
             };
             nodes.push(Node {
