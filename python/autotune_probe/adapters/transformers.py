@@ -79,6 +79,9 @@ def adapt(adapter: Adapter) -> None:
     adapter.wrap(callbacks, "DefaultFlowCallback.on_epoch_end", end_epoch)
     # No model improves in a trial, and one that does runs all its epochs.
     adapter.wrap(callbacks, "EarlyStoppingCallback.check_metric_value", lambda *_: None)
+    adapter.wrap("transformers.modeling_utils", "PreTrainedModel.enable_input_require_grads", _once)
+    # It walks the whole model after each batch, only for a figure in the log.
+    adapter.wrap("transformers.trainer", "Trainer.floating_point_ops", lambda *_: 0)
     adapter.wrap(f"{generation}.utils", "GenerationMixin.generate", generate)
     for criteria in ("EosTokenCriteria", "StopStringCriteria", "MaxTimeCriteria"):
         adapter.wrap(f"{generation}.stopping_criteria", f"{criteria}.__call__", _never_done)
@@ -97,6 +100,13 @@ def _in_order(pool: Any) -> Any:
         return future
 
     return type(pool.__name__, (pool,), {"submit": submit})
+
+
+def _once(original: Around, model: Any) -> Any:
+    """Each call adds the same hook again, so none of TRL's steps would be like another."""
+    for hook in vars(model).get("_require_grads_hooks", ()):
+        hook.remove()
+    return original(model)
 
 
 def _never_done(_original: Around, _criteria: Any, tokens: Any, *_args: Any, **_kw: Any) -> Any:

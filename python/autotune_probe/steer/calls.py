@@ -86,9 +86,17 @@ class ModelStates:
 
     def install(self) -> None:
         wrap(torch.nn.Module, "__setattr__", self._set)
+        wrap(torch.nn.Module, "train", self._train)
         modules.register_module_buffer_registration_hook(self._note_a_tensor)
         modules.register_module_module_registration_hook(lambda *_: self._parts.clear())
         modules.register_module_parameter_registration_hook(lambda *_: self._parts.clear())
+
+    def _train(self, original: Around, module: Any, mode: bool = True) -> Any:
+        """Trainers set the mode before each batch, which takes longer than a call that coasts."""
+        is_set = module.training is mode and module in self._parts
+        if is_set and all(it.training is mode for it in self._parts[module][0]):
+            return module
+        return original(module, mode)
 
     def _note_a_tensor(self, *_where: object) -> None:
         self.tensors_stored += 1

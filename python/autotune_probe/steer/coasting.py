@@ -2,6 +2,7 @@
 skipped. The script's own lines all run, so whatever they keep really grows.
 
 Gradients stay as the last full step left them, and `zero_grad` waits until something runs in full.
+Inside a step that runs in full, micro-batches that repeat an earlier one coast too.
 A call that follows one that coasted runs beside ballast, for what that one's graph would keep.
 A step that turns out to be new in more than its shapes is noted, and another run takes it in full.
 """
@@ -18,11 +19,12 @@ import torch
 
 from .. import events
 from ..record.phases import VALIDATION
-from ..record.progress import Progress, rank_count
+from ..record.progress import STEADY_STEPS, Progress, rank_count
 from ..speed.work import work
 from ..values import dispatch
 from .calls import Call, ModelStates
 from .growth import NEGLIGIBLE_BYTES, Margin, allocate, in_pieces
+from .micro_batches import MicroBatches
 from .repeats import Watched
 from .stand_ins import StandIn, Unsupported
 
@@ -95,7 +97,10 @@ class Step:
         self.states: dict[Hashable, Hashable] = {}
         #: What the script's own lines allocated while a graph was waiting for backward.
         self.bytes_beside = 0
+        #: Whether a backward pass coasted after something that has not been seen beside its graph.
+        self.lacks_ballast = False
         self.coasted = self.ran_in_full = self.is_doubtful = False
+        self.repeats_micro_batches = self.has_a_held_batch = False
 
     def outline(self) -> Hashable:
         """What it is made of, whatever the shapes."""
@@ -120,8 +125,7 @@ class Coaster:
     ) -> None:
         """`full_steps` are those that must not coast, and `None` if none may."""
         self.is_on, self.is_in_a_call = is_on, False
-        #: While the batch may need more than its shapes show.
-        self.is_held = False
+        self._is_held = False
         self._calls = self._coasted_calls = 0
         #: The number of calls before the latest one that needed notably more than any other.
         self.last_record = 0
@@ -149,9 +153,17 @@ class Coaster:
         self._backward_coasted = self._has_gradients = False
         self._zeroings: dict[int, Callable[[], None]] = {}
         self._bytes_seen = 0
+        #: As a step's, for the present backward pass and for the greatest that ran in full.
+        self._bytes_beside = self._most_beside = 0
+        self._micro_batches = MicroBatches()
 
     def run_in_full(self, steps: int) -> None:
         self._full_steps_due = max(self._full_steps_due, steps + self._step.coasted)
+
+    def hold(self, is_held: bool) -> None:
+        """While the batch may need more than its shapes show. A trainer may fetch it well ahead."""
+        self._is_held = is_held
+        self._step.has_a_held_batch |= is_held
 
     def forget_the_model(self) -> None:
         self.states.switches += 1
@@ -164,7 +176,13 @@ class Coaster:
         return len(self._kinds)
 
     def has_just_coasted(self) -> bool:
-        return self._step.coasted or self._previous.coasted or self._progress.is_coasting
+        steps = self._step, self._previous
+        return self._progress.is_coasting or any(
+            step.coasted or step.repeats_micro_batches for step in steps
+        )
+
+    def is_between_coasting_calls(self) -> bool:
+        return self._progress.is_coasting and not self.is_in_a_call
 
     def may_hold_stale_gradients(self) -> bool:
         return bool(self._zeroings)
@@ -174,6 +192,7 @@ class Coaster:
         """Keeps what a call allocates apart from what the script's own lines do."""
         if self._graphs:
             self._step.bytes_beside += dispatch.tally.bytes - self._bytes_seen
+            self._bytes_beside += dispatch.tally.bytes - self._bytes_seen
         try:
             yield
         finally:
@@ -188,7 +207,7 @@ class Coaster:
         finally:
             self.is_in_a_call = before
 
-    def call(self, model: torch.nn.Module, inputs: object, run: Callable[[], Any]) -> Any:
+    def call(self, model: torch.nn.Module, inputs: Any, run: Callable[[], Any]) -> Any:
         self._calls += 1
         if not self.is_on:
             return run()
@@ -203,13 +222,18 @@ class Coaster:
                 if self._zeroings and self._meter.peak_rise > NEGLIGIBLE_BYTES:
                     self._step.is_doubtful = True
                 is_known = kind.stand_in is not None and kind.knows(numbers)
-                coasts = is_known and self._may_coast(kind, level)
+                is_repeat = is_known and self._repeats_a_micro_batch(kind, level)
+                coasts = is_known and self._may_coast(kind, level, is_repeat)
                 self._last_kind = kind
                 dispatch.tally.be_thrifty(coasts)
                 if kind.stand_in and coasts:
                     self._coasted_calls += 1
-                    self._progress.coast(model)
-                    self._add_to_step(kind, state, coasted=True)
+                    if is_repeat:
+                        self._progress.forward(model, inputs)
+                        work.add(kind.watched.kernels or ())
+                    else:
+                        self._progress.coast(model)
+                    self._add_to_step(kind, state, level, coasted=True, is_repeat=is_repeat)
                     saved = Saved(kind.saved_bytes * kind.stand_in.builds_graph)
                     self._saved.append(weakref.ref(saved))
                     return kind.stand_in.make(call.tensors, saved)
@@ -219,7 +243,7 @@ class Coaster:
             cost = max(kind.costs)
             if cost > self._greatest_cost.setdefault(state, cost) * _NOTABLE_RISE:
                 self._greatest_cost[state], self.last_record = cost, self._calls
-            self._add_to_step(kind, state, coasted=False)
+            self._add_to_step(kind, state, level, coasted=False, is_repeat=False)
             return output
 
     def _is_smaller(self, state: Hashable, call: Call, level: int) -> bool:
@@ -231,10 +255,16 @@ class Coaster:
         self._largest[state] = max(elements, most), max(level, beside)
         return False
 
-    def _may_coast(self, kind: CallKind, level: int) -> bool:
+    def _repeats_a_micro_batch(self, kind: CallKind, level: int) -> bool:
+        # What the script counts inside its model has to move evenly, for its rate to be learnt.
+        may_count = self._progress.steps >= STEADY_STEPS and kind.watched.enters_the_script
+        is_whole = may_count or self._is_listed() or self._step.has_a_held_batch
+        return not is_whole and self._micro_batches.may_repeat(kind, level)
+
+    def _may_coast(self, kind: CallKind, level: int, is_repeat: bool) -> bool:
         assert kind.stand_in
         # Only a call that runs shows whether its work belongs to the step that is being tallied.
-        if work.is_on and self._progress.phases.current() != VALIDATION:
+        if work.is_on and self._progress.phases.current() != VALIDATION and not is_repeat:
             return False
         # Ever more rarely, in case something that the description lacks has changed.
         is_recheck = kind.calls > 16 and not kind.calls & (kind.calls - 1)
@@ -242,17 +272,20 @@ class Coaster:
         if kind.fills_a_cache and (kind is not self._last_kind or self._graphs):
             return False
         # Ranks wait for each other inside their calls.
-        if is_recheck or self.is_held or rank_count() > 1:
+        if is_recheck or self._is_held or rank_count() > 1:
             return False
-        may = not kind.stand_in.builds_graph or (self._has_gradients and not self._must_run())
+        is_spared = is_repeat or (self._has_gradients and not self._must_run())
+        may = is_spared or not kind.stand_in.builds_graph
         return may and not self._margin.is_passed_by(level - self._level_of(kind))
 
     def _level_of(self, kind: CallKind) -> int:
         return kind.levels.get("backward" in self._step.parts, 0)
 
+    def _is_listed(self) -> bool:
+        return self._full_steps is None or self._progress.steps in self._full_steps
+
     def _must_run(self) -> bool:
-        is_listed = self._full_steps is None or self._progress.steps in self._full_steps
-        return self._step.ran_in_full or self._full_steps_due > 0 or is_listed
+        return self._step.ran_in_full or self._full_steps_due > 0 or self._is_listed()
 
     def _measure(
         self,
@@ -294,18 +327,23 @@ class Coaster:
         return [saved for each in self._saved if (saved := each())]
 
     def _allocate_the_saved(self) -> None:
-        self._saved = [*map(weakref.ref, self._still_saved())]
-        for saved in self._still_saved():
+        still_saved = self._still_saved()
+        self._saved = [*map(weakref.ref, still_saved)]
+        for saved in still_saved:
             if saved.missing_bytes and self._on_phantom:
                 saved.ballast, saved.missing_bytes = in_pieces(saved.missing_bytes, allocate), 0
 
-    def _add_to_step(self, kind: CallKind, state: Hashable, coasted: bool) -> None:
+    def _add_to_step(
+        self, kind: CallKind, state: Hashable, level: int, *, coasted: bool, is_repeat: bool
+    ) -> None:
         step = self._step
         step.states[kind] = state
         if kind.stand_in.builds_graph if kind.stand_in else torch.is_grad_enabled():
+            self._micro_batches.called(kind, level, is_repeat=is_repeat)
             step.parts[kind] += 1
             self._graphs.add(coasted)
-            step.coasted |= coasted
+            step.repeats_micro_batches |= is_repeat
+            step.coasted |= coasted and not is_repeat
             step.ran_in_full |= not coasted
         elif self._graphs:
             step.parts[kind] = 1
@@ -317,17 +355,42 @@ class Coaster:
         with self._apart():
             self._backward_coasted = self.has_only_stand_ins() and not is_inside_a_call
             self._step.parts["backward"] += 1
+            micro_batches = self._micro_batches
+            if micro_batches.is_repeat and self._graphs:
+                self._end_a_repeat()
             if self._backward_coasted:
                 self._zeroings.clear()
                 coasting()
+                self._step.lacks_ballast |= (
+                    self._bytes_beside > self._most_beside + NEGLIGIBLE_BYTES
+                )
             else:
                 self.free_gradients()
-                in_full()
+                with work.recording() as kernels:
+                    in_full()
                 self._has_gradients = True
+                self._most_beside = max(self._most_beside, self._bytes_beside)
+                if self._graphs == {False} and not is_inside_a_call:
+                    micro_batches.ran_in_full(self._bytes_beside, kernels or ())
+            micro_batches.backward_ended()
             self._drop_the_graphs()
+
+    def _end_a_repeat(self) -> None:
+        self._progress.phases.backward()
+        kernels = self._micro_batches.repeated_kernels(self._bytes_beside)
+        if kernels is None:
+            self._count_the_repeat_as_coasting()
+        else:
+            work.add(kernels)
+
+    def _count_the_repeat_as_coasting(self) -> None:
+        """The step is then judged like any that coasted, and is run again if it was new."""
+        self._step.coasted = self._step.lacks_ballast = True
+        work.give_up("its micro-batches are not those of the step before")
 
     def _drop_the_graphs(self) -> None:
         self._graphs.clear()
+        self._bytes_beside = 0
         for saved in self._still_saved():
             saved.ballast = []
         self._saved = []
@@ -351,10 +414,14 @@ class Coaster:
 
     def updates(self, optimizer: Hashable) -> bool:
         self._step.parts[optimizer] = 1
+        if self._micro_batches.is_repeat:
+            self._count_the_repeat_as_coasting()
+        self._micro_batches.updated()
         return not self._backward_coasted
 
     def zero_gradients(self, owner: object, zero: Callable[[], None]) -> None:
         self._zeroings[id(owner)] = zero
+        self._micro_batches.gradients_change()
         if not self.is_on or self._must_run():
             self.free_gradients()
 
@@ -373,12 +440,14 @@ class Coaster:
             return
         step = self._previous = self._step
         self._step = Step()
+        self._step.has_a_held_batch = self._is_held
+        self._micro_batches.stepped()
         self._drop_the_graphs()
         dispatch.tally.be_thrifty(self._progress.steps > _FIRST_FULL_STEPS)
         self._full_steps_due = max(self._full_steps_due - 1, 0)
         if not self._is_measured(step):
             has_ballast = step.ran_in_full and self._on_phantom and step.outline() in self._outlines
-            if not step.coasted or has_ballast:
+            if not step.coasted or (has_ballast and not step.lacks_ballast):
                 self._outlines.add(step.outline())
                 for part in step.parts:
                     self._measured[part].append(step)

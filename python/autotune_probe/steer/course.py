@@ -22,6 +22,7 @@ from .precedent import Precedent
 from .ranges import Ranges
 from .shortcuts import COASTING, FORCING, SHORT_VALIDATION, Shortcuts
 from .variety import Room
+from .weight_loops import WeightLoops
 
 #: Each epoch starts with a full step until this share is spent, and then ever fewer do.
 _FOR_CHECKING_EPOCHS = 0.1
@@ -137,6 +138,7 @@ class Course:
     def _follow_the_script(self) -> None:
         self._ranges.find_the_loop()
         saves.install(self.coaster.kinds_known)
+        WeightLoops(self.coaster.is_between_coasting_calls, self._progress.meter.live).install()
         self._first_resident = host.resident_bytes()
         forced = (lambda: self.shortcuts.took(FORCING)) if self._may_force() else None
         self.branches.start(forced, self._progress.meter.level())

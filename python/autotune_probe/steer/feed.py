@@ -142,7 +142,10 @@ class Feed:
 
     def gives_a_rival_by_values(self) -> bool:
         """Whether its latest batch may need more than others of its shape."""
-        return self.queue is not None and bool(self._running) and self._survey.is_sized_by_values
+        survey, running = self._survey, self._running
+        if self.queue is None or not (running and survey.is_sized_by_values):
+            return False
+        return running is not survey.typical or running in survey.leaders()
 
     def note_a_changed_model(self) -> None:
         if self._if_changed:

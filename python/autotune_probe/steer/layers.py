@@ -36,7 +36,7 @@ class Layers:
         self._earlier: dict[Hashable, tuple[Watched, StandIn] | None] = {}
 
     def begin(self, model: torch.nn.Module) -> None:
-        """For each call that runs. What it shows also serves recomputation in the backward pass."""
+        """For each call that runs."""
         if self._switches != self._states.switches:
             self._switches = self._states.switches
             self._builds.clear()
@@ -56,7 +56,9 @@ class Layers:
             self._earlier = {}  # As for each token of `generate`.
         tracer, inputs = pause_tracing(), list[int]()
         try:
-            modes = layer.training, torch.is_grad_enabled(), torch.is_autocast_enabled()
+            contexts = torch.is_grad_enabled(), torch.is_autocast_enabled()
+            # Recomputation stops at the last tensor that is needed, so its work is its own.
+            modes = layer.training, contexts, dispatch.is_in_backward()
             key = self._build_of(layer), modes, _described([args, *kwargs.items()], inputs)
         except _Unlike:
             key = None

@@ -21,6 +21,7 @@ from .passes import Pass
 from .shortcuts import FILLING
 
 _MOST_ORPHANS = 8
+_SETTINGS = {"dataset", "batch_sampler", "collate_fn", "num_workers", "persistent_workers"}
 
 
 def start_few_workers(rehearses: bool) -> None:
@@ -36,10 +37,23 @@ def install(orders: Orders, progress: Progress, course: Course) -> None:
     #: Those of loaders that are gone. Scripts often make the same loader anew for each epoch.
     orphans: dict[int, Stock] = {}
     wrapped_classes: set[type] = set()
+    wrapped_constructors: set[type] = set()
     keep_their_iterator: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def new(kind: type, *_args: Any, **_kwargs: Any) -> Any:
+        """Some subclasses, such as torchdata's, never call the inherited constructor."""
+        for base in kind.__mro__[: kind.__mro__.index(DataLoader)]:
+            own = getattr(vars(base).get("__init__"), "__code__", None)
+            if own and "__init__" not in own.co_names and base not in wrapped_constructors:
+                wrapped_constructors.add(base)
+                wrap(base, "__init__", create)
+        return object.__new__(kind)
 
     def create(original: Around, loader: Any, *args: Any, **kwargs: Any) -> None:
         original(loader, *args, **kwargs)
+        # Others borrow only the name, and keep a real loader inside.
+        if not vars(loader).keys() >= _SETTINGS:
+            return
         kind, own = type(loader), inspect.unwrap(type(loader).__iter__)
         is_inherited = own is inspect.unwrap(DataLoader.__iter__)
         # One that never asks for the inherited iterator keeps its own for all epochs.
@@ -72,6 +86,7 @@ def install(orders: Orders, progress: Progress, course: Course) -> None:
     def iterate(original: Around, loader: Any) -> Any:
         return original(loader) if loader in keep_their_iterator else begin(original, loader)
 
+    DataLoader.__new__ = staticmethod(new)  # type: ignore[assignment,method-assign]
     wrap(DataLoader, "__init__", create)
     wrap(DataLoader, "__iter__", iterate)
     datasets.install(fills=course.shortcuts.allow(FILLING), repeats=orders.plan.repeats)

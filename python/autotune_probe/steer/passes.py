@@ -29,6 +29,8 @@ from .shortcuts import SHORT_EPOCHS, SHORT_VALIDATION
 from .variety import Variety
 
 _ORDINARY_STEPS = 3
+#: With fewer in a step, none would coast.
+_MANY_MICRO_BATCHES = 4
 #: Validation's memory has to rise over this many batches before it counts as collecting.
 _RISING_BATCHES = 8
 
@@ -126,7 +128,7 @@ class Pass:
             self._end()
             raise
         self._given += 1
-        self._course.coaster.is_held = feed.gives_a_rival_by_values()
+        self._course.coaster.hold(feed.gives_a_rival_by_values())
         progress.batch_given(self._survey, self.trains(), is_last=self._position() == feed.length)
         self._steps_seen, self._forwards_seen = progress.steps, progress.forwards
         return batch
@@ -206,7 +208,8 @@ class Pass:
     def _choose(self) -> Any:
         feed = self._feed
         if feed.queue is None:
-            if self._given >= feed.length or feed.is_whole() or not self._has_given_enough():
+            is_time = self._has_given_enough() or self._has_given_many_micro_batches()
+            if self._given >= feed.length or feed.is_whole() or not is_time:
                 has_fed = self._survey in self._progress.phases.used_sources
                 return feed.read(is_first=not self._given, has_fed_a_model=has_fed)
             self._turn_to_the_worst()
@@ -218,14 +221,25 @@ class Pass:
             feed.queue = [late]
         return feed.again(is_last=self._position() >= feed.length - 1)
 
+    def _has_given_many_micro_batches(self) -> bool:
+        """Each of a new shape has to run, so the other ordinary steps repeat the typical one."""
+        if not (self._rehearses and self._survey.varies and self.trains() and rank_count() <= 1):
+            return False
+        has_stepped = self._now().steps > 0 and all(self._progress.optimizers.values())
+        # The worst batches have to come within this pass.
+        has_room = self._feed.length > 4 * _ORDINARY_STEPS * self._batches_in_a_step()
+        is_many = self._batches_in_a_step() >= _MANY_MICRO_BATCHES
+        return has_stepped and is_many and has_room and self._is_between_steps()
+
     def _turn_to_the_worst(self) -> None:
         is_new = not self._survey.is_complete
         follows_variety = is_new and self._rehearses and self.trains() and rank_count() <= 1
         self._record_before = self._course.coaster.last_record
+        typical_steps = max(_ORDINARY_STEPS - self._now().steps, 1) * follows_variety
         self._feed.turn_to_the_worst(
             self._place,
             twice=self._progress.accumulates() or not self.trains(),
-            typical_first=self._batches_in_a_step() * follows_variety,
+            typical_first=self._batches_in_a_step() * typical_steps,
         )
         if follows_variety and self._survey.varies:
             self._stock.variety = Variety(self._course.room)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..speed.work import Entry, work
@@ -25,17 +26,21 @@ class Watched:
         self.kernels: list[Entry] | None = None
         self._operations = 0
         #: Until it has been traced. Tracing slows all code, and only the user's needs it.
-        self._enters_the_script = True
+        self.enters_the_script = True
 
     def watch(self, call: Callable[[], Any]) -> Any:
+        with self.watching():
+            return self._traced(call)
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
         operations, reads = tally.operations + tally.spared, dispatch.count_reads()
         allocated, spreads = tally.bytes, tally.spreads
         with work.recording() as self.kernels:
-            output = self._traced(call)
+            yield
         self._operations = tally.operations + tally.spared - operations
         self.reads_values = dispatch.count_reads() > reads
         self.bytes, self.spreads_stand_ins = tally.bytes - allocated, tally.spreads > spreads
-        return output
 
     def may_repeat(self) -> bool:
         lacks_kernels = work.is_listening and self.kernels is None
@@ -43,11 +48,16 @@ class Watched:
 
     def repeat(self, call: Callable[[], Any]) -> Any:
         """It really allocates. The caller gives values to what it returns."""
+        with self.repeating():
+            return self._traced(call)
+
+    @contextlib.contextmanager
+    def repeating(self) -> Iterator[None]:
         tally.operations += self._operations // _SLOWDOWN
         tally.spared += self._operations - self._operations // _SLOWDOWN
         tally.bytes += self.bytes
-        with work.repeating(self.kernels or ()), dispatch.without_values(self._enters_the_script):
-            return self._traced(call)
+        with work.repeating(self.kernels or ()), dispatch.without_values(self.enters_the_script):
+            yield
 
     def replace(self, call: Callable[[], None]) -> None:
         """Counts its work as done, and runs only what has to last."""
@@ -60,5 +70,5 @@ class Watched:
         is_traced, entries = sys.gettrace(), Sites.entries
         output = call()
         if is_traced:
-            self._enters_the_script = Sites.entries > entries
+            self.enters_the_script = Sites.entries > entries
         return output

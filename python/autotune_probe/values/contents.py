@@ -54,12 +54,12 @@ def is_exact(tensor: Tensor) -> bool:
 def of_output(
     name: str, args: Any, sources: list[Tensor], output: Tensor, *, is_computed: bool
 ) -> Content:
+    if not (is_computed or is_exact(output)):
+        return Content.BLANK
     stand_ins = [(tensor, content) for tensor in sources if (content := of(tensor))]
     found = {content for _, content in stand_ins}
     if not is_exact(output):
         is_picked = name in _GATHERS and of(args[0]) not in (None, *SHARES)
-        if not is_computed:
-            return Content.BLANK
         is_share = found & SHARES and Content.BLANK not in found and not is_picked
         return Content.ROUTED if is_share else Content.DERIVED
     if name in CHOICES and not is_exact(args[0]):

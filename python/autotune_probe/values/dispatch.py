@@ -30,6 +30,7 @@ from .weights import skipping
 
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
 _aten = torch.ops.aten
+_allocator_stats = torch._C._cuda_memoryStats
 
 
 def _nonzero(tensor: Tensor) -> Any:
@@ -127,6 +128,7 @@ class _Values(TorchDispatchMode):
 _mode = _Values()
 #: Before PyTorch 2.2 a storage has a new Python object each time, so none could be told as known.
 _keeps_all_values = torch.__version__ < "2.2"
+_has_one_backward_thread = False
 
 
 @contextlib.contextmanager
@@ -177,8 +179,34 @@ def keep_all_values() -> None:
 
 def may_go_without_values() -> bool:
     """What a call did is counted for the whole process, so only one thread may learn from it."""
-    is_the_main_thread = threading.current_thread() is threading.main_thread()
-    return _is_alone() and is_the_main_thread and not _keeps_all_values
+    if is_in_backward():
+        is_the_one = _has_one_backward_thread
+    else:
+        is_the_one = threading.current_thread() is threading.main_thread()
+    return _is_alone() and is_the_one and not _keeps_all_values
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() >= 0
+
+
+@contextlib.contextmanager
+def _noting_backward_threads() -> Iterator[None]:
+    """Autograd has a thread for each card, and the one that calls it waits."""
+    global _has_one_backward_thread
+    if is_in_backward() or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    cards = range(torch._C._cuda_getDeviceCount() if torch.cuda.is_initialized() else 0)
+    _has_one_backward_thread = len(cards) == 1 or sum(map(_holds_tensors, cards)) == 1
+    try:
+        yield
+    finally:
+        _has_one_backward_thread = False
+
+
+def _holds_tensors(card: int) -> bool:
+    return bool(_allocator_stats(card)["allocated_bytes"]["all"]["current"])
 
 
 @contextlib.contextmanager
@@ -225,7 +253,7 @@ def _ctc_loss(original: Around, *args: Any, **kwargs: Any) -> Any:
 def install(parameters: Callable[[], list[Tensor]]) -> None:
     def backward(original: Around, *args: Any, **kwargs: Any) -> Any:
         # Under any dispatch mode, autograd stops adding gradients in place and needs more memory.
-        with suspended():
+        with suspended(), _noting_backward_threads():
             with watched(not torch._C._len_torch_dispatch_stack()), no_copies_within_the_card():
                 gradients = original(*args, **kwargs)
             weights = [] if gradients else parameters()

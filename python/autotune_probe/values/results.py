@@ -182,7 +182,7 @@ def _make_stand_ins(call: Call, is_small: bool) -> None:
         return
     is_choice = name in contents.CHOICES and outputs[-1].dtype == torch.int64
     is_choice = is_choice and not contents.is_exact(args[0]) and bool(contents.of(args[0]))
-    if is_choice and contents.of(args[0]) is Content.BLANK:
+    if (is_choice or name == "multinomial") and contents.of(args[0]) is Content.BLANK:
         is_small = False
     # Floats that meet stand-ins mean nothing, unless they are gates.
     if is_small and (contents.is_exact(outputs[0]) or name == "scatter"):

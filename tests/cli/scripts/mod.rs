@@ -27,6 +27,7 @@ mod ranks;
 mod rehearsal;
 mod replay;
 mod secrets;
+mod shortcuts;
 mod so_far;
 mod speed;
 mod traces;
