@@ -144,7 +144,6 @@ pub struct Findings {
     pub again: Option<Again>,
     /// For a card, to run the steps that were the worst.
     pub worst: Option<Plan>,
-    pub used_gpu: bool,
     /// Those of the whole job.
     pub gpus: u32,
     /// It got past its start-up.
@@ -180,7 +179,6 @@ impl Findings {
             // Launchers and helpers may start as they like.
             let why_cold = own.why_cold.filter(|_| used_gpu || own.must_run_cold);
             Self {
-                used_gpu: all.used_gpu || used_gpu,
                 cudnn: all.cudnn.or(own.cudnn),
                 recipe: all.recipe.or(own.recipe.filter(|_| used_gpu)),
                 imported: match used_gpu {

@@ -350,6 +350,8 @@ pub(super) fn merge(records: &[ProbeRecord], budget_bytes: u64) -> Measurement {
             if let Warning::VariableShapes { .. } | Warning::VariableInputs = warning {
                 let typical = diagnose::ordinary_peak(&record.steps);
                 merged.typical_peak_tensor_bytes = merged.typical_peak_tensor_bytes.max(typical);
+                // Its first batch may simply have been larger than the next.
+                (judged.warnings).retain(|notice| !notice.is(WarningKind::FirstStepSpike));
             }
             merged.warn(warning.clone());
         }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 import sys
 import weakref
@@ -13,7 +14,7 @@ from torch import Tensor
 from torch.nn.modules import module as modules
 
 from ..containers import is_code, leaves, parts
-from ..patching import Around, wrap
+from ..patching import Around, is_users, wrap
 from ..tensors.host_view import is_readable, on_host
 
 _LARGEST_MASK = 1 << 20
@@ -81,6 +82,8 @@ class ModelStates:
         self.switches = self.numbers = 0
         #: How often a module has been given a tensor to keep.
         self.tensors_stored = 0
+        #: A model and its state, when setting its mode last changed nothing.
+        self._left_as_it_was: object = None
         self._parts: weakref.WeakKeyDictionary[Any, tuple[list[Any], list[Tensor], list[Any]]]
         self._parts = weakref.WeakKeyDictionary()
 
@@ -93,10 +96,21 @@ class ModelStates:
 
     def _train(self, original: Around, module: Any, mode: bool = True) -> Any:
         """Trainers set the mode before each batch, which takes longer than a call that coasts."""
-        is_set = module.training is mode and module in self._parts
-        if is_set and all(it.training is mode for it in self._parts[module][0]):
+        if module not in self._parts:
+            return original(module, mode)
+        inner = self._parts[module][0]
+        modes = mode, module.training, bytes(map(_training, inner))
+        before = weakref.ref(module), modes, self.switches, self.numbers
+        if before == self._left_as_it_was:
             return module
-        return original(module, mode)
+        result = original(module, mode)
+        # The script's own `train` may go by anything, as to unfreeze a part of its model.
+        methods = (inspect.unwrap(kind.train) for kind in {type(it) for it in inner})
+        codes = (getattr(method, "__code__", None) for method in methods)
+        is_plain = all(code and not is_users(code.co_filename) for code in codes)
+        is_same = modes[1:] == (module.training, bytes(map(_training, inner)))
+        self._left_as_it_was = before if is_plain and is_same else None
+        return result
 
     def _note_a_tensor(self, *_where: object) -> None:
         self.tensors_stored += 1

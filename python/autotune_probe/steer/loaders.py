@@ -37,17 +37,19 @@ def install(orders: Orders, progress: Progress, course: Course) -> None:
     #: Those of loaders that are gone. Scripts often make the same loader anew for each epoch.
     orphans: dict[int, Stock] = {}
     wrapped_classes: set[type] = set()
-    wrapped_constructors: set[type] = set()
     keep_their_iterator: weakref.WeakSet[Any] = weakref.WeakSet()
 
-    def new(kind: type, *_args: Any, **_kwargs: Any) -> Any:
+    def adopt(kind: Any) -> None:
         """Some subclasses, such as torchdata's, never call the inherited constructor."""
-        for base in kind.__mro__[: kind.__mro__.index(DataLoader)]:
-            own = getattr(vars(base).get("__init__"), "__code__", None)
-            if own and "__init__" not in own.co_names and base not in wrapped_constructors:
-                wrapped_constructors.add(base)
-                wrap(base, "__init__", create)
-        return object.__new__(kind)
+        own = getattr(vars(kind).get("__init__"), "__code__", None)
+        if own and (kind is DataLoader or "__init__" not in own.co_names):
+            wrap(kind, "__init__", create)
+        for subclass in kind.__subclasses__():
+            adopt(subclass)
+
+    def subclassed(kind: Any, /, **options: Any) -> None:
+        super(DataLoader, kind).__init_subclass__(**options)
+        adopt(kind)
 
     def create(original: Around, loader: Any, *args: Any, **kwargs: Any) -> None:
         original(loader, *args, **kwargs)
@@ -86,7 +88,7 @@ def install(orders: Orders, progress: Progress, course: Course) -> None:
     def iterate(original: Around, loader: Any) -> Any:
         return original(loader) if loader in keep_their_iterator else begin(original, loader)
 
-    DataLoader.__new__ = staticmethod(new)  # type: ignore[assignment,method-assign]
-    wrap(DataLoader, "__init__", create)
+    adopt(DataLoader)
+    DataLoader.__init_subclass__ = classmethod(subclassed)  # type: ignore[assignment,method-assign]
     wrap(DataLoader, "__iter__", iterate)
     datasets.install(fills=course.shortcuts.allow(FILLING), repeats=orders.plan.repeats)

@@ -24,7 +24,7 @@ pub(super) fn trial(reason: Reason, job: &Job, history: &mut History) -> OrRun<F
     } = past_obstacles(rehearsal.clone(), history)?;
     match finished.report.outcome {
         // A script may also hang after its loop, as one that serves its model does.
-        Outcome::Crash | Outcome::Timeout if findings.used_gpu => {
+        Outcome::Crash | Outcome::Timeout if findings.ran_a_model => {
             let short = past_obstacles(Order::new(Reason::RehearsalFailed, job), history)?;
             Ok(in_place_of_rehearsal(short.finished, &finished))
         }

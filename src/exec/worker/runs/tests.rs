@@ -44,7 +44,7 @@ fn rehearsal() -> Job {
 
 fn ended(report: TrialResult) -> Ran {
     let mut ran = Ran::from(Finished::from(report));
-    ran.findings.used_gpu = true;
+    ran.findings.ran_a_model = true;
     ran
 }
 
@@ -180,7 +180,7 @@ fn a_lower_budget_must_also_hold_the_run_that_was_replaced() {
 }
 
 #[test]
-fn a_short_trial_stands_in_for_a_rehearsal_that_failed_on_the_gpu() {
+fn a_short_trial_stands_in_for_a_rehearsal_that_failed_after_its_start_up() {
     for failed in [crash(), timeout()] {
         let trial = Trial::dry(&rehearsal(), &[failed, fit(900)]);
         assert_eq!(trial.reasons(), [First, RehearsalFailed]);
@@ -189,7 +189,7 @@ fn a_short_trial_stands_in_for_a_rehearsal_that_failed_on_the_gpu() {
     }
     Trial::dry(
         &rehearsal(),
-        &[crash().with(|it| it.findings.used_gpu = false)],
+        &[crash().with(|it| it.findings.ran_a_model = false)],
     );
 }
 
@@ -308,8 +308,8 @@ fn gpus_that_the_command_does_not_show_are_charged_for_nccl() {
 
 #[test]
 fn only_a_failure_after_start_up_is_tried_with_all_ranks() {
-    let early = crash().of_ranks(4, 0);
-    let late = early.clone().with(|ran| ran.findings.ran_a_model = true);
+    let late = crash().of_ranks(4, 0);
+    let early = late.clone().with(|ran| ran.findings.ran_a_model = false);
     assert_eq!(Trial::dry(&short_trial(), &[early]).reasons(), [First]);
     let trial = Trial::dry(&short_trial(), &[late, fit(500)]);
     assert_eq!(trial.reasons(), [First, AllRanks]);
