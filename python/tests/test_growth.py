@@ -6,7 +6,7 @@ import random
 from types import SimpleNamespace as Fields
 
 import pytest
-from autotune_probe.steer.growth import Growth, Margin, Memory, Stores
+from autotune_probe.steer.growth import Growth, Keeping, Margin, Memory, Stores
 
 MIB = 1 << 20
 
@@ -185,3 +185,17 @@ def test_steady_growth_is_followed_more_closely_near_the_budget(emitted, peak_mi
     margin = Margin(1000 * MIB, peak=lambda: peak_mib * MIB)
     assert [margin.is_passed_by(2 * MIB) for _ in range(20)][-1] == is_passed
     assert emitted("no_replay") == ["steered_by_budget"]
+
+
+def kept_in_a_thousand_more_runs(rises):
+    keeping, level = Keeping(), 1 << 30
+    for run, rise_bytes in enumerate(rises, 1):
+        keeping.note(50 * run, level, level + rise_bytes)
+        level += rise_bytes
+    return keeping.take_until(50 * (len(rises) + 1000))
+
+
+def test_a_rare_branchs_small_leak_is_carried_once_it_has_repeated_to_the_byte():
+    assert kept_in_a_thousand_more_runs([5000, 5000]) == 5_000_000
+    assert kept_in_a_thousand_more_runs([5000, 4000, 3000]) == 0
+    assert kept_in_a_thousand_more_runs([5000, 5000, 0]) == 0

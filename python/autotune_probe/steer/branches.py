@@ -254,7 +254,7 @@ class Branches:
         keeper, now = max(runs, key=Branch.period), self._now()
         keeper.keeping.note(now.steps + now.steps_left_out, before + self._rise, level)
         self.kept_bytes += keeper.keeping.bytes
-        if keeper.keeping.bytes and (may_follow or keeper.keeping.times < _FEWEST_KEEPS):
+        if keeper.keeping.times and (may_follow or keeper.keeping.times < _FEWEST_KEEPS):
             keeper.is_reached, keeper.next_sample = False, 0
 
     def kept_in(self, since: int, steps: int) -> int:

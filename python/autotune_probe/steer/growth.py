@@ -149,7 +149,9 @@ class Keeping:
     """What a branch that comes round only rarely keeps, each time that it runs."""
 
     def __init__(self) -> None:
-        self.bytes = self.times = 0
+        self.bytes = self._last_kept = 0
+        #: How often in a row that was more than noise.
+        self.times = 0
         self._before: int | None = None
         #: In the real run's steps.
         self._ran_at, self._period = 0, math.inf
@@ -162,7 +164,12 @@ class Keeping:
             lasting, self._period = before - self._before, min(self._period, step - self._ran_at)
         self._before, self._ran_at, self._carried = before, step, 0
         kept = min(after - before, lasting)
-        self.bytes, self.times = (kept, self.times + 1) if kept > _ROUNDING_NOISE else (0, 0)
+        # Noise does not come to the same bytes twice, and a long run adds up the smallest leak.
+        if kept > _ROUNDING_NOISE or 0 < kept == self._last_kept:
+            self.bytes = kept
+        elif kept <= 0 or self.times:
+            self.bytes = 0
+        self.times, self._last_kept = (self.times + 1) * (kept > _ROUNDING_NOISE), kept
 
     def take_until(self, step: int) -> int:
         """What its runs up to this step would add, that was not taken before."""
