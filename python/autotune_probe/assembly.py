@@ -47,7 +47,9 @@ def assemble(
     recorder = Recorder(meter, trace, describes=not orders.goes_past_oom)
     progress = Progress(meter, recorder, on_phantom)
     seconds = orders.rehearsal_seconds, orders.clock_seconds
-    allowance = Allowance(*seconds, lambda: dispatch.tally.operations)
+    allowance = Allowance(
+        *seconds, lambda: dispatch.tally.operations, only_steers=orders.only_steers
+    )
     course: Course = Course(orders, surroundings, progress, allowance, lambda: ending.stop_early())
     ending = Ending(surroundings, progress, course, before_the_end)
     hooks = Hooks(progress, course, ending, model_runs)

@@ -36,6 +36,7 @@ class Orders(NamedTuple):
     plan: Plan
     has_cudnn_plans: bool
     goes_past_oom: bool
+    only_steers: bool
     learns_recipe: bool
     is_nursery: bool
     only_prepares: bool

@@ -1,5 +1,6 @@
 """Which batches a later pass over a loader starts with."""
 
+import pytest
 import torch
 from autotune_probe.steer.allowance import Allowance
 from autotune_probe.steer.feed import Feed, Stock
@@ -20,3 +21,17 @@ def test_a_change_to_the_model_does_not_make_the_typical_batch_the_worst(emitted
     second.note_a_changed_model()
     assert [tuple(kept.batch.shape) for kept in second.queue] == [(1, 20), (2, 4)]
     assert [warning["name"] for warning in emitted("warning")] == ["variable_shapes"]
+
+
+@pytest.mark.parametrize(
+    ("only_steers", "second_length", "read"), [(True, 4, 20), (False, 4, 300), (True, 5, 300)]
+)
+def test_a_trial_that_only_steers_leaves_an_even_loader_to_the_rehearsal(
+    emitted, only_steers, second_length, read
+):
+    samples = [torch.ones(second_length if at // 50 == 1 else 4) for at in range(15_000)]
+    loader, stock = DataLoader(samples, batch_size=50), Stock()
+    allowance = Allowance(0, 300, operations=int, only_steers=only_steers)
+    feed = Feed(loader, loader.__iter__, stock, allowance, is_wanted_whole=bool)
+    feed.turn_to_the_worst("train.py:9", twice=False)
+    assert stock.survey.count == read

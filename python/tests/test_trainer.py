@@ -22,3 +22,12 @@ def test_a_short_trial_validates_under_either_name_of_the_setting(name):
         Fields(global_step=3, max_steps=1000),
     )
     assert control.should_evaluate
+
+
+def test_asking_again_for_the_inputs_gradients_leaves_one_hook():
+    from transformers import GPT2Config, GPT2Model
+
+    model = GPT2Model(GPT2Config(n_layer=1, n_embd=8, n_head=1))
+    for _ in range(3):
+        transformers._once(GPT2Model.enable_input_require_grads, model)
+    assert len(model.get_input_embeddings()._forward_hooks) == 1

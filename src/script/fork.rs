@@ -7,11 +7,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 /// The probe reads these only once the script has PyTorch. All else must be as in the nursery.
-const ORDERS_OF_ONE_TRIAL: [&str; 10] = [
+const ORDERS_OF_ONE_TRIAL: [&str; 11] = [
     "budget_bytes",
     "clock_seconds",
     "context_bytes",
     "goes_past_oom",
+    "only_steers",
     "has_cudnn_plans",
     "is_nursery",
     "learns_recipe",

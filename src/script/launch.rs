@@ -195,6 +195,11 @@ impl Launch {
         self.ordering(|orders| orders.goes_past_oom = true)
     }
 
+    /// The same command, which may leave a loader's rare samples to a rehearsal.
+    pub fn only_steering(&self, only_steers: bool) -> Self {
+        self.ordering(|orders| orders.only_steers = only_steers)
+    }
+
     /// The same command, which only prints the settings that it takes, and stops.
     pub fn listing_settings(&self) -> Self {
         self.ordering(|orders| orders.lists_settings = true)

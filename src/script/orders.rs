@@ -22,6 +22,8 @@ pub(super) struct Orders {
     pub has_cudnn_plans: bool,
     /// The phantom grants what is past the budget, so that an OOM has a whole peak.
     pub goes_past_oom: bool,
+    /// No answer rests on it alone, since whatever wins by it is rehearsed.
+    pub only_steers: bool,
     /// It notes what a nursery for warm trials should import.
     pub learns_recipe: bool,
     pub is_nursery: bool,

@@ -1,14 +1,16 @@
-//! Tries variants of one command on one card. Each has its own trials, and they share its imports.
+//! Tries variants of one command on one card. Each has its own trials. They share its imports,
+//! and what the first rehearsal learnt of its course, which no remedy changes.
 
+use std::mem;
 use std::sync::Arc;
 
 use super::found::{ROOMIER, recommendation};
 use super::trials::Trials;
-use super::venue::{Size, Venues, is_probed};
+use super::venue::{Venues, is_probed};
 use super::{Context, Error, label, or_unknown};
 use crate::exec::Warming;
 use crate::gpu::size::CardSize;
-use crate::record::{Measurement, OomKind, Outcome, Recommendation};
+use crate::record::{Measurement, OomKind, Outcome, Precedent, Recommendation, TrialResult};
 use crate::space::Space;
 use crate::store::Checks;
 
@@ -23,6 +25,8 @@ pub struct Variants<'a> {
     context: &'a Context<'a>,
     venues: Venues,
     imports: Option<Arc<Warming>>,
+    precedent: Option<Precedent>,
+    has_rehearsed: bool,
 }
 
 impl<'a> Variants<'a> {
@@ -37,6 +41,8 @@ impl<'a> Variants<'a> {
             context,
             venues: Venues::new(space, &sizes[..sizes.len().min(1)], context)?,
             imports: None,
+            precedent: None,
+            has_rehearsed: false,
         })
     }
 
@@ -56,17 +62,27 @@ impl<'a> Variants<'a> {
         let rehearsing = self.venues.rehearsing.first();
         let venue = rehearsing.filter(|_| depth == Depth::ToTheEnd);
         let venue = venue.unwrap_or(self.venues.steering(size));
-        let (config, imports) = (space.default_config(), &mut self.imports);
-        let mut obtain = |size: &Size| {
-            let warn = |message: &str| context.observer.warn(message);
-            let mut journal = Checks::open(&context.options.out, space, &warn);
-            let mut trials = Trials::open(space, context, &mut journal, None)?;
-            if share_imports {
-                trials.share_imports(imports);
-            }
-            trials.obtain(venue, &config, size)
+        let (config, warn) = (space.default_config(), |it: &str| context.observer.warn(it));
+        let mut journal = Checks::open(&context.options.out, space, &warn);
+        let mut trials = Trials::open(space, context, &mut journal, None)?;
+        if share_imports {
+            trials.share_imports(&mut self.imports);
+        }
+        trials.inherit(self.precedent.clone());
+        let roomy = size.with_budget(size.budget_bytes.saturating_mul(ROOMIER));
+        // The first rehearsal is the long one. With room it gets to the end, and shortens the rest.
+        let short = trials.find(self.venues.steering(size), &config, size.budget_bytes);
+        let is_replayed = short.is_some_and(|it| it.measurement.fits_from_bytes.is_some());
+        let is_first = venue.rehearsal.is_some() && !mem::replace(&mut self.has_rehearsed, true);
+        let stays_within =
+            |it: TrialResult| it.measurement.peak_reserved_bytes <= Some(size.budget_bytes);
+        let is_settled = is_first
+            && is_replayed
+            && or_unknown(trials.obtain(venue, &config, &roomy))?.is_some_and(stays_within);
+        let mut report = match is_settled {
+            true => trials.verdict(venue, &config, size)?,
+            false => trials.obtain(venue, &config, size)?,
         };
-        let mut report = obtain(size)?;
         if !report.has_verdict() {
             let (name, detail) = (label(space, &config), report.detail.unwrap_or_default());
             let message = format!("the trial of {name} gave no verdict: {detail}");
@@ -80,8 +96,7 @@ impl<'a> Variants<'a> {
         let reached = &mut report.measurement;
         let needs_room = reached.oom.is_some_and(|oom| oom.kind == OomKind::Device);
         if needs_room && !reached.is_whole() && venue.is_simulated() {
-            let roomy = size.with_budget(size.budget_bytes.saturating_mul(ROOMIER));
-            let roomy = or_unknown(obtain(&roomy))?;
+            let roomy = or_unknown(trials.obtain(venue, &config, &roomy))?;
             if let Some(whole) = roomy.filter(|it| it.outcome == Outcome::Fits) {
                 *reached = Measurement {
                     ran_past_oom: true,
@@ -92,6 +107,7 @@ impl<'a> Variants<'a> {
                 };
             }
         }
+        self.precedent = trials.precedent_for(venue, &config);
         Ok(Recommendation {
             config: Some(config),
             ..recommendation(space, venue, size, report, context)

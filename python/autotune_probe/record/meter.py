@@ -11,9 +11,9 @@ import torch
 
 from ..orders import Orders
 from ..patching import Around, wrap
+from ..tensors.unpatched import allocator_stats, cards_in_reach
 from .outside import Outside
 
-_allocator_stats = torch._C._cuda_memoryStats
 #: A scalar takes a block of 512 bytes.
 _ROUNDING = 508
 #: With these the allocator may ask a third time, or acts on its cap before it is reached.
@@ -21,15 +21,11 @@ ALLOCATOR_SETTINGS = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 
 
 def _stats(card: int) -> Any:
-    stats = _allocator_stats(card)
+    stats = allocator_stats(card)
     # cudaMallocAsync does not count what was asked for, but it rounds nothing up either.
     if not stats["requested_bytes"]["all"]["peak"]:
         stats["requested_bytes"] = {"all": dict(stats["allocated_bytes"]["all"])}
     return stats
-
-
-def _cards() -> range:
-    return range(torch._C._cuda_getDeviceCount() if torch.cuda.is_initialized() else 0)
 
 
 def _may_be_a_rank() -> bool:
@@ -87,12 +83,12 @@ class Meter:
 
     def _cap_chosen_card(self, original: Around, card: int) -> None:
         original(card)
-        if card in _cards() and card not in self._capped:
+        if card in cards_in_reach() and card not in self._capped:
             self._cap(card)
 
     def _cap_models_card(self, original: Around, /, *args: Any, **kwargs: Any) -> Any:
         moved = original(*args, **kwargs)
-        if len(self._capped) < len(_cards()):
+        if len(self._capped) < len(cards_in_reach()):
             self.read()
         return moved
 
@@ -125,7 +121,7 @@ class Meter:
         return self.refused_bytes is not None or not self.is_native
 
     def read(self) -> None:
-        for card in _cards():
+        for card in cards_in_reach():
             stats = _stats(card)
             tensors = stats["requested_bytes"]["all"]["peak"]
             reserved = stats["reserved_bytes"]["all"]["peak"]
@@ -142,7 +138,7 @@ class Meter:
     def lap(self) -> int:
         """The peak of tensors on the fullest card since the last call."""
         self.read()
-        for card in _cards():
+        for card in cards_in_reach():
             stats = self._stats_for_the_script(_stats, card)
             names = ("allocated_bytes", "reserved_bytes")
             self._script_peaks[card] = {name: stats[name]["all"]["peak"] for name in names}
@@ -151,16 +147,16 @@ class Meter:
         return peak
 
     def live(self) -> list[int]:
-        return [_stats(card)["requested_bytes"]["all"]["current"] for card in _cards()]
+        return [_stats(card)["requested_bytes"]["all"]["current"] for card in cards_in_reach()]
 
     def allocated(self) -> int:
         """All the bytes that have been asked for so far, freed or not."""
-        return sum(_stats(card)["requested_bytes"]["all"]["allocated"] for card in _cards())
+        return sum(_stats(card)["requested_bytes"]["all"]["allocated"] for card in cards_in_reach())
 
     def level(self) -> int:
         """Live memory on the fullest card, with room for each tensor's rounding."""
         level = self.peak_rise = 0
-        for card in _cards():
+        for card in cards_in_reach():
             stats = _stats(card)
             tensors, blocks = stats["requested_bytes"]["all"], stats["allocation"]["all"]
             level = max(level, tensors["current"] + blocks["current"] * _ROUNDING)
@@ -170,7 +166,8 @@ class Meter:
     def pinned(self) -> int:
         """The free bytes in segments that also hold a tensor, on the card that has most."""
         return max(
-            (_stats(it)["inactive_split_bytes"]["all"]["current"] for it in _cards()), default=0
+            (_stats(it)["inactive_split_bytes"]["all"]["current"] for it in cards_in_reach()),
+            default=0,
         )
 
     def peak(self) -> int:
@@ -180,7 +177,7 @@ class Meter:
     def has_run_out(self) -> bool:
         if self._orders.has_cudnn_plans:
             return False  # PyTorch takes the next plan when a workspace does not fit.
-        return any(_stats(card)["num_ooms"] for card in _cards())
+        return any(_stats(card)["num_ooms"] for card in cards_in_reach())
 
     def note_start_up(self) -> None:
         self.read()

@@ -14,6 +14,7 @@ import torch
 
 from .. import events
 from ..patching import Around, pause_tracing, resume_tracing, wrap_if_there
+from ..tensors.unpatched import allocator_stats
 from . import size_reads
 from .meter import ALLOCATOR_SETTINGS
 
@@ -24,13 +25,12 @@ _CHANGES_IN_A_PIECE = 2048
 #: Replay would take seconds.
 _MOST_CHANGES = 1_000_000
 
-_allocator_stats = torch._C._cuda_memoryStats
 _stream = operator.itemgetter("stream")
 _record = torch.cuda.memory._record_memory_history
 
 
 def _position(card: int) -> int:
-    blocks = _allocator_stats(card)["active"]["all"]
+    blocks = allocator_stats(card)["active"]["all"]
     return int(blocks["allocated"] + blocks["freed"])
 
 
@@ -113,7 +113,7 @@ class Trace:
             resume_tracing(tracer)
 
     def _write(self) -> list[Any]:
-        snapshot, stats = torch.cuda.memory._snapshot(), _allocator_stats(self.card)
+        snapshot, stats = torch.cuda.memory._snapshot(), allocator_stats(self.card)
         position = _position(self.card)
         _restart()
         recorded = snapshot["device_traces"][self.card]

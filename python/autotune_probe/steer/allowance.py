@@ -26,8 +26,15 @@ def _price(elements: int, samples: int | None) -> float:
 
 
 class Allowance:
-    def __init__(self, seconds: float, clock_seconds: float, operations: Callable[[], int]) -> None:
-        self.rehearses = seconds > 0
+    def __init__(
+        self,
+        seconds: float,
+        clock_seconds: float,
+        operations: Callable[[], int],
+        *,
+        only_steers: bool = False,
+    ) -> None:
+        self.rehearses, self._only_steers = seconds > 0, only_steers
         self.calls = 0
         #: Of a loader with this many samples in a batch, from an earlier trial.
         self.knows_the_rest: Callable[[Survey, int], bool] = lambda _survey, _samples: False
@@ -60,6 +67,10 @@ class Allowance:
         if survey.count < _FEWEST_READ or share * batches <= _FOR_A_LOADER:
             return True
         if not self.rehearses:
+            # A rare sample is the rehearsal's to find, so every batch size reads the same number.
+            is_even = not (survey.is_uneven() or survey.values_vary)
+            if self._only_steers and is_even and survey.count * (samples or 1) >= _MOST_READ:
+                return False
             most = _MOST_ELEMENTS_READ if survey.varies else ELEMENTS_READ
             return survey.count < _MOST_READ and survey.elements < most
         if survey.varies or survey.values_vary:

@@ -11,7 +11,7 @@ import contextlib
 import copy
 import math
 import statistics
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterable, Iterator, MutableMapping
 from itertools import zip_longest
 from typing import Any
 
@@ -37,6 +37,8 @@ _UNEVEN, _FEW_ELEMENTS = 2, 1 << 10
 Shape = tuple[int, ...]
 #: For each field, the number of its arrays and then the shape that they are padded to.
 Outline = dict[str, Shape]
+#: With its field and its shape. The field of a text ends in `$`.
+Array = tuple[str, Any, Shape]
 
 
 def _is_array(value: Any) -> bool:
@@ -44,8 +46,7 @@ def _is_array(value: Any) -> bool:
     return isinstance(shape, tuple) and not getattr(value, "is_nested", False)
 
 
-def arrays(batch: Any) -> Iterator[tuple[str, Any, Shape]]:
-    """Each with its field and its shape. The field of a text ends in `$`."""
+def arrays(batch: Any) -> Iterator[Array]:
     for path, leaf in containers.leaves(batch, _is_array):
         if (is_array := _is_array(leaf)) or isinstance(leaf, (str, bytes)):
             # The outermost sequence holds the batch's fields, and inner ones hold its samples.
@@ -56,15 +57,19 @@ def arrays(batch: Any) -> Iterator[tuple[str, Any, Shape]]:
             )
 
 
-def _dense(batch: Any) -> Iterator[Any]:
-    found = (leaf for _, leaf, _ in arrays(batch))
-    return (leaf for leaf in found if getattr(leaf, "layout", torch.strided) == torch.strided)
+def _dense_bytes(leaf: Any) -> int:
+    is_dense = getattr(leaf, "layout", torch.strided) == torch.strided
+    return getattr(leaf, "nbytes", 0) if is_dense else 0
 
 
 def outline(batch: Any) -> Outline:
+    return _outline_of(arrays(batch))
+
+
+def _outline_of(found: Iterable[Array]) -> Outline:
     """Text counts only where there are no arrays, since beside them it is file names."""
     fields: dict[str, list[Shape]] = {}
-    for path, _, shape in arrays(batch):
+    for path, _, shape in found:
         fields.setdefault(path, []).append(shape)
     shaped = {path: shapes for path, shapes in fields.items() if not path.endswith("$")}
     only_labels = all(len(shape) < 2 for shapes in shaped.values() for shape in shapes)
@@ -85,12 +90,12 @@ def contains(outer: Outline, inner: Outline) -> bool:
     )
 
 
-def measures(batch: Any, of: Outline) -> dict[str, float]:
+def measures(its_arrays: Iterable[Array], of: Outline) -> dict[str, float]:
     """The likeliest come first."""
     found: dict[str, float] = {"elements": elements(of)}
     found["squares"] = sum(math.prod(shape) * max(shape[2:], default=1) for shape in of.values())
     found.update({path: math.prod(shape) for path, shape in of.items()})
-    for path, leaf, shape in arrays(batch):
+    for path, leaf, shape in its_arrays:
         is_readable = isinstance(leaf, torch.Tensor) and leaf.is_cpu and not _is_blank(leaf)
         own = _padding(leaf) if is_readable else {}
         if is_readable and leaf.layout == torch.strided and not _is_an_image(leaf):
@@ -122,8 +127,8 @@ def _padding(tensor: torch.Tensor) -> dict[str, float]:
         return {}
     filled = tensor.count_nonzero(1).tolist()
     # Rows end in their padding, and so the commonest last value is the likeliest pad.
-    ends = tensor[:, -1].tolist()
-    unpadded = (tensor != statistics.mode(ends)).count_nonzero(1).tolist()
+    pad = statistics.mode(tensor.select(1, -1).tolist())
+    unpadded = (tensor != pad).count_nonzero(1).tolist() if pad else filled
     return {"masked": -min(filled), "longest": max(filled), "unpadded": max(unpadded)}
 
 
@@ -204,17 +209,14 @@ class Survey:
         self._shapes: list[Kept] = []
 
     def add(self, batch: Any) -> Kept:
-        new = Kept(_copy(batch), outline(batch), self.count)
-        found = measures(batch, new.outline)
-        register.note_given(
-            [it for _, it, _ in arrays(batch) if type(it) is torch.Tensor and _is_blank(it)]
-        )
+        its_arrays = list(arrays(batch))
+        new = Kept(_copy(batch), _outline_of(its_arrays), self.count)
+        found, leaves = measures(its_arrays, new.outline), [it for _, it, _ in its_arrays]
+        register.note_given([it for it in leaves if type(it) is torch.Tensor and _is_blank(it)])
         if self._workers:
             is_brief = not (self.varies or self.values_vary) and new.elements
-            batch_bytes = sum(getattr(it, "nbytes", 0) for it in _dense(batch))
-            self._workers.note_a_batch(
-                batch_bytes, ELEMENTS_READ / new.elements if is_brief else math.inf
-            )
+            batches_read = ELEMENTS_READ / new.elements if is_brief else math.inf
+            self._workers.note_a_batch(sum(map(_dense_bytes, leaves)), batches_read)
         self._compare_values(found)
         self.count += 1
         self.elements += new.elements

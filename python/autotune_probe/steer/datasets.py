@@ -14,7 +14,7 @@ from torch.utils.data import BatchSampler, IterableDataset, SequentialSampler
 
 from .. import events
 from ..patching import Around, wrap
-from .batches import Kept, Outline, measures, outline
+from .batches import Kept, Outline, arrays, measures, outline
 from .sample_data import DataSize
 
 #: Where a batch sampler keeps the indices that it gave in its latest pass.
@@ -154,7 +154,7 @@ def unlucky_batch(loader: Any, leaders: list[Kept]) -> Any:
     samples = _fetch(loader, [index for position in positions for index in given[position]]) or []
     extremes: dict[str, tuple[float, int]] = {}
     for number, sample in enumerate(samples):
-        for name, value in measures(sample, outline(sample)).items():
+        for name, value in measures(arrays(sample), outline(sample)).items():
             extremes[name] = max(extremes.get(name, (value, number)), (value, number))
     order = dict.fromkeys([number for _, number in extremes.values()] + [*range(len(samples))])
     chosen = itertools.islice(itertools.cycle(order), len(given[0]))

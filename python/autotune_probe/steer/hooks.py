@@ -14,6 +14,7 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
 from ..patching import Around, pause_tracing, resume_tracing, wrap, wrap_if_there
 from ..record.progress import STEADY_STEPS, Progress
+from ..tensors.unpatched import is_compiling
 from ..values import dispatch
 from ..values.weights import needs
 from .coasting import Coaster
@@ -24,7 +25,6 @@ from .ending import Ending
 from .layers import Layers
 from .repeats import Watched
 
-_is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 #: Before the phantom wraps it.
 _plain_backward = torch.autograd.backward
 
@@ -91,7 +91,7 @@ class Hooks:
             )
 
     def _call(self, original: Around, module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if _is_compiling():
+        if is_compiling():
             return original(module, *args, **kwargs)
         if self._in_call or self._in_backward:
             if self._anatomy.tells_layers_apart():
@@ -167,7 +167,7 @@ class Hooks:
 
     def _gradients(self, original: Around, outputs: Any, inputs: Any, *args: Any, **kw: Any) -> Any:
         in_full = functools.partial(original, outputs, inputs, *args, **kw)
-        if self._in_call or self._in_backward or _is_compiling():
+        if self._in_call or self._in_backward or is_compiling():
             return in_full()
         return self._coaster.gradients(in_full, inputs, kw.get("create_graph", any(args[2:3])))
 
@@ -205,7 +205,7 @@ class Hooks:
         """Inside the optimizer's hooks. PyTorch's own do the same in each step after the first."""
         update = functools.partial(step, optimizer, *args, **kwargs)
         is_plain = step.__module__.startswith("torch.optim.") and not (args or kwargs)
-        if not is_plain or _is_compiling():
+        if not is_plain or is_compiling():
             return update()
         watched = self._updates.setdefault(optimizer, Watched())
         is_steady = self._progress.optimizers.get(optimizer, 0) >= STEADY_STEPS

@@ -17,10 +17,9 @@ import torch
 from .. import frames
 from ..patching import Around, is_ours, wrap
 from ..speed.work import work
+from ..tensors.unpatched import is_compiling
 from ..values import dispatch
 from .repeats import Watched
-
-_is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 
 
 class WeightLoops:
@@ -37,7 +36,7 @@ class WeightLoops:
 
     def _weights(self, original: Around, /, *args: Any, **kwargs: Any) -> Any:
         weights = original(*args, **kwargs)
-        return weights if _is_compiling() or not self._is_coasting() else self._followed(weights)
+        return weights if is_compiling() or not self._is_coasting() else self._followed(weights)
 
     def _is_a_loop_to_follow(self, caller: FrameType) -> bool:
         if self._is_inside or work.is_listening or is_ours(caller.f_code.co_filename):

@@ -19,6 +19,7 @@ from .. import events, frames
 from ..containers import leaves
 from ..patching import Around, arguments, when_imported, wrap
 from ..speed.samples import batch_size
+from ..tensors.unpatched import is_compiling
 from . import graph, loop
 from .blocks import Names
 from .sites import Fields, Site, caller, described, site_of, value_of
@@ -38,8 +39,6 @@ _SETTINGS = (
     *("accumulate_grad_batches", "gradient_checkpointing", "use_liger_kernel"),
 )
 _SHARDING_STRATEGIES = ("FSDP", "DeepSpeed", "ModelParallel")
-
-_is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 
 
 def _bytes(held: object) -> int:
@@ -105,7 +104,7 @@ class Survey:
     def _after(self, owner: object, name: str, look: Callable[..., None]) -> None:
         def around(original: Around, /, *args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
-            if not _is_compiling():
+            if not is_compiling():
                 self._note(look, *args, **kwargs)
             return result
 

@@ -21,6 +21,7 @@ from ..speed.backward import expect_subclasses, watched
 from ..speed.work import work
 from ..tensors.host_view import copies_to_the_host, drop_copies, no_copies_within_the_card
 from ..tensors.operations import Kind, as_tensors, kind_of, name_of, tensors_in
+from ..tensors.unpatched import allocator_stats, cards_in_reach
 from . import architectures, blank_batches, card_use, control, results, solvers
 from .blanks import register
 from .bounds import bounds
@@ -30,7 +31,6 @@ from .weights import skipping
 
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
 _aten = torch.ops.aten
-_allocator_stats = torch._C._cuda_memoryStats
 
 
 def _nonzero(tensor: Tensor) -> Any:
@@ -197,7 +197,7 @@ def _noting_backward_threads() -> Iterator[None]:
     if is_in_backward() or threading.current_thread() is not threading.main_thread():
         yield
         return
-    cards = range(torch._C._cuda_getDeviceCount() if torch.cuda.is_initialized() else 0)
+    cards = cards_in_reach()
     _has_one_backward_thread = len(cards) == 1 or sum(map(_holds_tensors, cards)) == 1
     try:
         yield
@@ -206,7 +206,7 @@ def _noting_backward_threads() -> Iterator[None]:
 
 
 def _holds_tensors(card: int) -> bool:
-    return bool(_allocator_stats(card)["allocated_bytes"]["all"]["current"])
+    return bool(allocator_stats(card)["allocated_bytes"]["all"]["current"])
 
 
 @contextlib.contextmanager

@@ -19,6 +19,8 @@ const MOST_TRACES: usize = 32;
 pub struct Learnt {
     traces: VecDeque<(usize, Arc<Requests>)>,
     precedents: Vec<(usize, Precedent)>,
+    /// From a variant of the command whose run takes the same course.
+    inherited: Option<Precedent>,
 }
 
 impl Trials<'_> {
@@ -63,8 +65,12 @@ impl Trials<'_> {
         Ok(search.foresees_an_oom(config, size.budget_bytes))
     }
 
+    pub fn inherit(&mut self, precedent: Option<Precedent>) {
+        self.learnt.inherited = precedent;
+    }
+
     /// From the longest rehearsal of a configuration that differs only in how large things are.
-    pub(super) fn precedent_for(&self, venue: &Venue, config: &Config) -> Option<Precedent> {
+    pub fn precedent_for(&self, venue: &Venue, config: &Config) -> Option<Precedent> {
         let is_alike = |other: &Config| {
             let is_same = |axis: &Axis| config.0.get(&axis.name) == other.0.get(&axis.name);
             let mut axes = self.space.axes.iter();
@@ -74,7 +80,8 @@ impl Trials<'_> {
         let alike = (self.on_any_hardware(venue)).filter(|(_, trial)| is_alike(&trial.config));
         let of_trial = |(position, _)| self.learnt.precedents.iter().find(|it| it.0 == position);
         let precedents = alike.filter_map(of_trial).map(|(_, precedent)| precedent);
-        (precedents.max_by_key(|it| it.steps))
+        (precedents.chain(&self.learnt.inherited))
+            .max_by_key(|it| it.steps)
             .filter(|_| venue.is_simulated())
             .cloned()
     }

@@ -179,8 +179,9 @@ impl<'a> Trials<'a> {
         let job = venue.job(self.space, config, size, self.context)?;
         let precedent = self.precedent_for(venue, config);
         let job = job.with_launch(|launch| launch.afresh(self.afresh).after(precedent));
+        let only_steers = venue.winners_rehearsal.is_some();
         Ok(match job.rehearsal {
-            None if aims => job.with_launch(|launch| launch.going_past_oom()),
+            None if aims => job.with_launch(|it| it.going_past_oom().only_steering(only_steers)),
             _ => job,
         })
     }

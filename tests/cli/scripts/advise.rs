@@ -75,6 +75,17 @@ fn keeps_its_promise(name: &str, remedy: &Value, card: &str) -> Value {
     checked
 }
 
+/// Those of every variant that got to the script's end.
+fn rehearsals(scratch: &Scratch) -> Vec<Value> {
+    let files = walkdir::WalkDir::new(scratch.path("results")).into_iter();
+    let journals = (files.flatten()).filter(|it| it.path().extension() == Some("jsonl".as_ref()));
+    let text = String::from_iter(journals.map(|it| fs::read_to_string(it.path()).unwrap()));
+    let trials = text.lines().map(|line| line.parse::<Value>().unwrap());
+    let is_whole =
+        |it: &Value| it["setup"]["rehearsal"].is_object() && it["result"]["outcome"] == "fits";
+    trials.filter(is_whole).collect()
+}
+
 #[test]
 fn the_recommended_edit_fits_and_leaves_the_script_and_its_trials_alone() {
     let (scratch, card) = (with_script("gpt2"), card(2000, TURING));
@@ -85,6 +96,10 @@ fn the_recommended_edit_fits_and_leaves_the_script_and_its_trials_alone() {
         assert_eq!(best[field], true, "{field} in {best:#}");
     }
     assert_eq!(keeps_its_promise("gpt2", best, &card)["complete"], true);
+    let rehearsals = rehearsals(&scratch);
+    let is_long = |trial: &&Value| !trial.to_string().contains(r#""ground":"precedent""#);
+    assert!(rehearsals.len() > 1);
+    assert_eq!(rehearsals.iter().filter(is_long).count(), 1);
 
     for name in [
         "accumulation",
