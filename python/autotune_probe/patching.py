@@ -130,7 +130,11 @@ def _holds_distributions(folder: str) -> bool:
 
 
 def when_imported(name: str, patch: Callable[[Any], None]) -> None:
-    if name in sys.modules:
+    """Calls `patch` once the module has run to its end, which may be now."""
+    spec: Any = getattr(sys.modules.get(name), "__spec__", None)
+    if getattr(spec, "_initializing", False) and name not in _finder.finished:
+        spec.__class__ = _Unfinished
+    elif name in sys.modules:
         patch(sys.modules[name])
         return
     _finder.patches.setdefault(name, []).append(patch)
@@ -141,6 +145,12 @@ def when_imported(name: str, patch: Callable[[Any], None]) -> None:
 class _Finder:
     def __init__(self) -> None:
         self.patches: dict[str, list[Callable[[Any], None]]] = {}
+        self.finished: set[str] = set()
+
+    def finish(self, name: str) -> None:
+        self.finished.add(name)
+        for patch in self.patches.pop(name, []):
+            patch(sys.modules[name])
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -169,8 +179,17 @@ class _Loader:
         name = module.__spec__.name
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        for patch in _finder.patches.pop(name, []):
-            patch(sys.modules[name])
+        _finder.finish(name)
+
+
+class _Unfinished(ModuleSpec):
+    """Of a module in the middle of its import, as the one that imported PyTorch is."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        # A module that raised has been taken out again.
+        if name == "_initializing" and not value and self.name in sys.modules:
+            _finder.finish(self.name)
 
 
 _finder = _Finder()

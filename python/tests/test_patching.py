@@ -30,6 +30,25 @@ def test_an_adapter_patches_at_import_and_says_what_it_found(library, capsys):
     ]
 
 
+def test_a_library_that_is_being_imported_is_patched_at_its_end(tmp_path):
+    (tmp_path / "framework.py").write_text("")
+    (tmp_path / "library.py").write_text("import framework\nclass Trainer: ...\n")
+    source = f"""
+import sys
+from autotune_probe.patching import when_imported
+sys.path.append({str(tmp_path)!r})
+seen = []
+def assemble(framework):
+    when_imported("library", lambda library: seen.append(library.Trainer.__name__))
+    when_imported("framework", lambda _: seen.append("at once"))
+    seen.append("assembled")
+when_imported("framework", assemble)
+import library
+assert seen == ["at once", "assembled", "Trainer"], seen
+"""
+    subprocess.run([sys.executable, "-c", source], cwd=Path(__file__).parent.parent, check=True)
+
+
 def test_importing_the_probe_needs_no_trial_and_changes_nothing():
     source = """
 import builtins, os, sys
