@@ -14,7 +14,7 @@ import torch
 
 from .. import events
 from ..patching import Around, pause_tracing, resume_tracing, wrap_if_there
-from ..tensors.unpatched import allocator_stats
+from ..tensors.unpatched import allocator_stats, is_in_backward
 from . import size_reads
 from .meter import ALLOCATOR_SETTINGS
 
@@ -91,7 +91,9 @@ class Trace:
     def keep_up(self) -> int:
         """Gives the position."""
         position = _position(self.card)
-        if self._is_worth_replaying and position - self._written >= _CHANGES_IN_A_PIECE:
+        # Restarting swaps a callback of the thread, of which autograd's has only a copy.
+        piece = _MOST_EVENTS // 4 if is_in_backward() else _CHANGES_IN_A_PIECE
+        if self._is_worth_replaying and position - self._written >= piece:
             self.write()
         return position
 

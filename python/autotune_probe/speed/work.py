@@ -12,6 +12,7 @@ import torch
 
 from .. import events
 from ..tensors.operations import tensors_in
+from ..tensors.unpatched import is_in_backward
 from . import marks
 from .marks import Mark
 from .operations import Operation, described
@@ -118,7 +119,7 @@ class Work:
             figures = {"samples": samples, "tokens": tokens, "graphed": self.is_graphed}
             events.emit("work", {**figures, **self._listed()})
         # An optimizer may step inside a backward pass, whose rest is seen only if its start was.
-        self._is_whole = self.is_on or torch._C._current_graph_task_id() < 0
+        self._is_whole = self.is_on or not is_in_backward()
         self._step, self.is_graphed = [], False
         self.is_on = self.is_possible and number + 1 in _TALLIED_STEPS
         self.is_listening = self.is_on or self._overheard is not None

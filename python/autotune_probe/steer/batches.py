@@ -125,11 +125,16 @@ def _padding(tensor: torch.Tensor) -> dict[str, float]:
         return {"longest": int(tensor.max())}
     if tensor.dim() != 2:
         return {}
-    filled = tensor.count_nonzero(1).tolist()
+    filled = _true_in_each_row(tensor.bool())
     # Rows end in their padding, and so the commonest last value is the likeliest pad.
     pad = statistics.mode(tensor.select(1, -1).tolist())
-    unpadded = (tensor != pad).count_nonzero(1).tolist() if pad else filled
+    unpadded = _true_in_each_row(tensor != pad) if pad else filled
     return {"masked": -min(filled), "longest": max(filled), "unpadded": max(unpadded)}
+
+
+def _true_in_each_row(mask: torch.Tensor) -> list[int]:
+    # `count_nonzero` would first widen every element to eight bytes.
+    return mask.sum(1, dtype=torch.int32).tolist()
 
 
 def detached(batch: Any) -> Any:

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ..patching import pause_tracing, resume_tracing
+from ..tensors.unpatched import is_in_backward
 from ..values import contents, dispatch
 from ..values.blanks import Content
 from .calls import ModelStates, count_hooks
@@ -58,7 +59,7 @@ class Layers:
         try:
             contexts = torch.is_grad_enabled(), torch.is_autocast_enabled()
             # Recomputation stops at the last tensor that is needed, so its work is its own.
-            modes = layer.training, contexts, dispatch.is_in_backward()
+            modes = layer.training, contexts, is_in_backward()
             key = self._build_of(layer), modes, _described([args, *kwargs.items()], inputs)
         except _Unlike:
             key = None

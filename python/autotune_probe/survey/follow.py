@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ast
+import copy
 import importlib.util
-import json
 import sys
 import weakref
 from collections.abc import Callable
@@ -61,7 +61,7 @@ class ModelCall:
 class Survey:
     def __init__(self) -> None:
         self._fields: Fields = {"optimizers": [], "updates": [], "backwards": []}
-        self._told = ""
+        self._told: Fields = {}
         self._calls: dict[tuple[object, ...], ModelCall] = {}
         self._loaders: weakref.WeakKeyDictionary[Any, Fields] = weakref.WeakKeyDictionary()
         self._by_dataset: dict[int, Fields] = {}
@@ -115,9 +115,8 @@ class Survey:
             look(*args, **kwargs)
         except Exception as error:  # The verdict does not need it.
             print(f"autotune: cannot survey the script: {error!r}", file=sys.stderr)
-        text = json.dumps(self._fields)
-        if text != self._told and self._models:
-            self._told = text
+        if self._fields != self._told and self._models:
+            self._told = copy.deepcopy(self._fields)
             events.emit("survey", self._fields)
 
     def _add(self, field: str, site: Site | None) -> None:

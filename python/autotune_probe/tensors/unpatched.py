@@ -11,3 +11,7 @@ is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_
 def cards_in_reach() -> range:
     """None until CUDA has started, and none in a fork."""
     return range(torch._C._cuda_getDeviceCount() if torch.cuda.is_initialized() else 0)
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() >= 0

@@ -18,6 +18,7 @@ from torch import Tensor
 from .. import events, frames
 from ..tensors.host_view import on_host
 from ..tensors.operations import tensors_in
+from ..tensors.unpatched import is_in_backward
 from . import contents, control
 from .blanks import Content, register
 from .feedback import Feedback
@@ -154,7 +155,7 @@ class Bounds:
 
     def _tell(self, assumption: str) -> None:
         self._has_chosen = True
-        if torch._C._current_graph_task_id() != -1:
+        if is_in_backward():
             return  # The backward pass only repeats a selection.
         if self._is_withheld and assumption == "selection":
             self.note_unknown_size()

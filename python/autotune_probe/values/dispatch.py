@@ -21,7 +21,7 @@ from ..speed.backward import expect_subclasses, watched
 from ..speed.work import work
 from ..tensors.host_view import copies_to_the_host, drop_copies, no_copies_within_the_card
 from ..tensors.operations import Kind, as_tensors, kind_of, name_of, tensors_in
-from ..tensors.unpatched import allocator_stats, cards_in_reach
+from ..tensors.unpatched import allocator_stats, cards_in_reach, is_in_backward
 from . import architectures, blank_batches, card_use, control, results, solvers
 from .blanks import register
 from .bounds import bounds
@@ -184,10 +184,6 @@ def may_go_without_values() -> bool:
     else:
         is_the_one = threading.current_thread() is threading.main_thread()
     return _is_alone() and is_the_one and not _keeps_all_values
-
-
-def is_in_backward() -> bool:
-    return torch._C._current_graph_task_id() >= 0
 
 
 @contextlib.contextmanager
