@@ -90,10 +90,11 @@ fn find_the_best(trying: &mut Trying, combines: bool) -> Result<bool, Error> {
 
 fn combine(trying: &mut Trying, keeps_results: bool) -> Result<(), Error> {
     type Next = fn(&Plan) -> Option<Choice>;
-    let stages: [(Next, usize); 4] = [
+    let stages: [(Next, usize); 5] = [
         (|plan| plan.fastest(), AIMS),
         (|plan| plan.utmost().filter(|_| !plan.has_a_fit()), 2),
         (|plan| plan.fastest(), AIMS),
+        (|plan| plan.simpler(), 1),
         (|plan| plan.with_less_slack(), 1),
     ];
     for (next, most) in stages {

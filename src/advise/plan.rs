@@ -189,10 +189,16 @@ impl Plan<'_> {
         figures
     }
 
-    fn cost_to_beat(&self) -> f64 {
+    /// Of those that fit, with its cost.
+    fn best(&self) -> Option<(f64, &Choice)> {
         let fitting = self.allowed().filter(|(it, _)| it.fits);
-        let costs = fitting.map(|(it, figures)| it.choice.cost(figures.seconds, it.same_results));
-        costs.fold(f64::INFINITY, f64::min) / COST_OF_A_CHANGE
+        let priced = fitting
+            .map(|(it, figures)| (it.choice.cost(figures.seconds, it.same_results), &it.choice));
+        priced.min_by(|a, b| a.0.total_cmp(&b.0))
+    }
+
+    fn cost_to_beat(&self) -> f64 {
+        self.best().map_or(f64::INFINITY, |it| it.0) / COST_OF_A_CHANGE
     }
 
     pub fn has_a_fit(&self) -> bool {
@@ -201,19 +207,32 @@ impl Plan<'_> {
 
     /// The fastest that should fit, if that should beat the best so far.
     pub fn fastest(&self) -> Option<Choice> {
-        // A miss below the budget shows how much the allocator loses on this script.
-        let missed = self
-            .allowed()
-            .filter(|(it, _)| !it.fits)
-            .map(|it| it.1.peak());
-        let room = missed.fold(self.budget_bytes as f64, f64::min) * FILL;
-        let priced = self.choices().into_iter().filter_map(|choice| {
+        self.cheapest(self.priced(self.lowest_miss() * FILL))
+    }
+
+    /// The best so far without a remedy that it took only for a margin, and may do without.
+    pub fn simpler(&self) -> Option<Choice> {
+        let (cost, best) = self.best()?;
+        let priced = self.priced(self.lowest_miss().min(self.budget_bytes as f64 * FILL));
+        let fewer = priced.filter(|(own, it)| *own < cost && it.parts == best.parts);
+        let fewer = fewer.filter(|(_, it)| it.is_within(best));
+        Some(fewer.min_by(|a, b| a.0.total_cmp(&b.0))?.1)
+    }
+
+    /// A miss below the budget shows how much the allocator loses on this script.
+    fn lowest_miss(&self) -> f64 {
+        let missed = self.allowed().filter(|(it, _)| !it.fits);
+        (missed.map(|it| it.1.peak())).fold(self.budget_bytes as f64, f64::min)
+    }
+
+    /// The new choices whose tensors should stay under `room`, with their costs.
+    fn priced(&self, room: f64) -> impl Iterator<Item = (f64, Choice)> {
+        self.choices().into_iter().filter_map(move |choice| {
             let is_exact = |it: &Remedy| self.alone(*it).is_some_and(|it| it.0.same_results);
             let figures = self.predict(&choice);
             let cost = choice.cost(figures.seconds, choice.remedies.iter().all(is_exact));
-            (figures.peak() <= room).then_some((cost, choice))
-        });
-        self.cheapest(priced)
+            (figures.peak() < room).then_some((cost, choice))
+        })
     }
 
     fn cheapest(&self, priced: impl Iterator<Item = (f64, Choice)>) -> Option<Choice> {
@@ -316,6 +335,19 @@ mod tests {
         );
         let expandable = Choice::new([MixedPrecision, ExpandableSegments], 4);
         assert_eq!(plan.with_less_slack(), Some(expandable));
+    }
+
+    #[test]
+    fn a_remedy_that_only_adds_a_margin_is_tried_without() {
+        let mut plan = plan(1000);
+        plan.known.extend([
+            ran(&[FusedOptimizer], 1, 3600.0, 1.0),
+            ran(&[MixedPrecision], 2, 1080.0, 0.52),
+            ran(&[MixedPrecision, FusedOptimizer], 4, 490.0, 0.57),
+        ]);
+        assert_eq!(plan.simpler(), Some(Choice::new([MixedPrecision], 4)));
+        plan.known.push(ran(&[MixedPrecision], 4, 560.0, 0.57));
+        assert_eq!(plan.simpler(), None);
     }
 
     #[test]

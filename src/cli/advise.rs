@@ -142,7 +142,7 @@ fn table(advice: &Advice) -> String {
         let results = if it.same_results { "same" } else { "differ" };
         vec![
             it.title(),
-            it.verdict().into(),
+            it.verdict(advice.unchanged.budget_bytes).into(),
             describe::bytes(it.peak_tensor_bytes),
             it.change_in_speed(),
             results.into(),

@@ -117,8 +117,10 @@ impl Advised {
         Remedy::title(&self.changes, self.parts)
     }
 
-    pub fn verdict(&self) -> &'static str {
+    pub fn verdict(&self, budget_bytes: u64) -> &'static str {
+        let tensors_fit = self.peak_tensor_bytes.is_some_and(|it| it <= budget_bytes);
         match (self.fits, self.complete, self.rehearsed) {
+            (false, ..) if tensors_fit => "only its tensors",
             (false, ..) => "no",
             (true, true, _) => "yes",
             (true, false, true) => "as far as seen",

@@ -15,7 +15,7 @@ pub(super) fn section(advice: &Advice) -> Value {
         context! {
             title => it.title(),
             fits => it.fits,
-            verdict => it.verdict(),
+            verdict => it.verdict(unchanged.budget_bytes),
             peak => peak(it.peak_tensor_bytes),
             speed => it.change_in_speed(),
             same_results => it.same_results,
