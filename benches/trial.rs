@@ -53,6 +53,6 @@ fn main() {
 fn time(check: &mut Command) -> Duration {
     let start = Instant::now();
     let status = check.status().unwrap();
-    assert!(matches!(status.code(), Some(0 | 3)), "{status}");
+    std::assert_matches!(status.code(), Some(0 | 3), "{status}");
     start.elapsed()
 }

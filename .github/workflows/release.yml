@@ -18,6 +18,7 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
+      - run: rustup update stable
       - run: make wheel
       - run: make test-install WHEEL="$(echo "$PWD"/dist/*.whl)"
       - run: pipx run maturin sdist --out dist

@@ -183,8 +183,8 @@ mod tests {
         ] {
             let words = Vec::from_iter(line.split(' '));
             let changed = words
-                .windows(2)
-                .filter_map(|it| on_one_node(it[0], it[1], 1));
+                .array_windows()
+                .filter_map(|[before, word]| on_one_node(before, word, 1));
             assert_eq!(Vec::from_iter(changed).join(" "), expected);
         }
     }

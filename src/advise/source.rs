@@ -149,8 +149,8 @@ impl Source {
 
     /// For a keyword that is not the call's first argument.
     pub fn remove_keyword(&mut self, site: &Call, name: &str) {
-        let mut pairs = site.arguments.windows(2);
-        if let Some([before, it]) = pairs.find(|pair| pair[1].name.as_deref() == Some(name)) {
+        let mut pairs = site.arguments.array_windows();
+        if let Some([before, it]) = pairs.find(|[_, it]| it.name.as_deref() == Some(name)) {
             let comma = self.text(&(before.span.end..it.span.start)).find(',');
             self.replace(&(before.span.end + comma.unwrap_or(0)..it.span.end), "");
         }

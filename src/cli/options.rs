@@ -260,10 +260,10 @@ fn device(text: &str) -> Result<DeviceChoice, &'static str> {
         "cpu" => DeviceChoice::Cpu,
         "cuda" => DeviceChoice::Cuda(None),
         "phantom" => DeviceChoice::Phantom,
-        other => match other.strip_prefix("cuda:").map(str::parse) {
-            Some(Ok(index)) => DeviceChoice::Cuda(Some(index)),
-            _ => return Err("write auto, dry, cpu, cuda, cuda:N or phantom"),
-        },
+        other if let Some(Ok(index)) = other.strip_prefix("cuda:").map(str::parse) => {
+            DeviceChoice::Cuda(Some(index))
+        }
+        _ => return Err("write auto, dry, cpu, cuda, cuda:N or phantom"),
     })
 }
 

@@ -64,7 +64,7 @@ impl Capture {
             .chain(&self.tail);
         let mut recent = Vec::from_iter(kept.rev().take(new).copied());
         recent.reverse();
-        String::from_utf8_lossy(&recent).into_owned()
+        String::from_utf8_lossy_owned(recent)
     }
 
     pub fn text(&self) -> String {
@@ -83,7 +83,7 @@ impl Capture {
             bytes.extend(&self.dropping);
         }
         bytes.extend(&self.tail);
-        String::from_utf8_lossy(&bytes).into_owned()
+        String::from_utf8_lossy_owned(bytes)
     }
 }
 

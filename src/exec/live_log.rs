@@ -50,7 +50,7 @@ fn remove_abandoned(folder: &Path) {
         let name = entry.file_name();
         let numbers = name
             .to_str()
-            .and_then(|it| it.strip_prefix(PREFIX)?.strip_suffix(".log"));
+            .and_then(|it| it.strip_circumfix(PREFIX, ".log"));
         if numbers.is_some_and(|it| it.split('-').all(|part| part.parse::<u64>().is_ok()))
             && let Ok(file) = File::options().append(true).open(entry.path())
             && file.try_lock().is_ok()

@@ -67,7 +67,7 @@ fn flags(answer: &Answer) -> String {
 pub(super) fn script(answer: &Answer, command: &Command) -> Result<String, Error> {
     let way = relative_path(Path::new("."), &command.directory);
     let mut steps = command_steps(answer)?;
-    if !way.as_os_str().is_empty() {
+    if !way.is_empty() {
         // The dot keeps CDPATH, and a name that starts with a dash, out of it.
         let way = if way.starts_with("..") {
             way

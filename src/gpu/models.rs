@@ -93,8 +93,7 @@ pub fn find(name: &str) -> Result<&'static CardModel, SizeError> {
     let matches = |card: &&CardModel| {
         let known = essence(&card.name);
         let size = format!("{}g", card.sold_gb);
-        let model = known.strip_suffix(&size).unwrap_or(&known);
-        typed.strip_suffix(&size).unwrap_or(&typed) == model
+        typed.trim_suffix(&size) == known.trim_suffix(&size)
     };
     match CARDS.iter().filter(matches).collect::<Vec<_>>()[..] {
         [card] => Ok(card),

@@ -78,13 +78,13 @@ fn judge(error: &Error, scene: &Scene, apex: Option<Cause>) -> (&'static str, St
     let host = |causes| ("host", summary("The host", error), causes);
     match error.sign.kind() {
         Kind::Device if names_the_cpu(error) => host(causes::of_host(error, scene)),
-        Kind::Device => match causes::pinned_memory(error, scene) {
-            Some(pinned) => host(vec![pinned]),
-            None => {
-                let causes = causes::of_device(error, scene, apex);
-                ("device", summary("The GPU", error), causes)
-            }
-        },
+        Kind::Device if let Some(pinned) = causes::pinned_memory(error, scene) => {
+            host(vec![pinned])
+        }
+        Kind::Device => {
+            let causes = causes::of_device(error, scene, apex);
+            ("device", summary("The GPU", error), causes)
+        }
         Kind::Host | Kind::SharedMemory => host(causes::of_host(error, scene)),
         Kind::Ambiguous => {
             let summary = format!(

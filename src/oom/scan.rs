@@ -62,7 +62,7 @@ pub fn read(log: impl Read) -> io::Result<Findings> {
     if findings.other_fault.is_some() {
         findings.error.take_if(|error| !error.sign.is_proof());
     }
-    findings.tail = String::from_utf8_lossy(&text).into_owned();
+    findings.tail = String::from_utf8_lossy_owned(text);
     Ok(findings)
 }
 

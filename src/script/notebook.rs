@@ -178,8 +178,8 @@ fn assignment(words: &[String]) -> Result<String, String> {
 fn python_for(word: &str) -> String {
     let is_digit = |it: char| it.is_ascii_digit();
     let groups = Vec::from_iter(word.trim().split('_'));
-    let joins_digits = |pair: &[&str]| pair[0].ends_with(is_digit) && pair[1].starts_with(is_digit);
-    let number = groups.windows(2).all(joins_digits).then(|| groups.concat());
+    let joins_digits = |[a, b]: &[&str; 2]| a.ends_with(is_digit) && b.starts_with(is_digit);
+    let number = (groups.array_windows().all(joins_digits)).then(|| groups.concat());
     match (word, number) {
         ("True" | "true", _) => "True".into(),
         ("False" | "false", _) => "False".into(),

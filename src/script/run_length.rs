@@ -69,7 +69,7 @@ impl Validations {
         // The start only stands in for a second validation.
         let start = (seen.len() == 1).then_some(&0);
         let marks = Vec::from_iter(start.into_iter().chain(seen).copied());
-        let gaps = marks.windows(2).map(|pair| pair[1].saturating_sub(pair[0]));
+        let gaps = marks.array_windows().map(|&[a, b]| b.saturating_sub(a));
         let gaps = Vec::from_iter(gaps.filter(|&gap| gap > 0));
         let mut intervals = Vec::from_iter(BTreeSet::from_iter(gaps.iter().copied()));
         intervals.sort_by_cached_key(|&it| gaps.iter().filter(|&gap| gap % it != 0).count());

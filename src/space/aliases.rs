@@ -35,8 +35,8 @@ pub(super) fn of(fields: Fields<'_>) -> Vec<(String, String)> {
 fn flags_with_values(nodes: &[Node]) -> Vec<(String, String)> {
     let words = Vec::from_iter(nodes.iter().map(|node| node.text().unwrap_or_default()));
     let parts = Vec::from_iter(words.iter().flat_map(|word| word.splitn(2, '=')));
-    let pair = |pair: &[&str]| Some((pair[0].into(), only_placeholder(pair[1].into())?));
-    parts.windows(2).filter_map(pair).collect()
+    let pair = |&[flag, value]: &[&str; 2]| Some((flag.into(), only_placeholder(value.into())?));
+    parts.array_windows().filter_map(pair).collect()
 }
 
 fn only_placeholder(text: String) -> Option<String> {

@@ -209,7 +209,7 @@ impl Reader<'_> {
     /// Where the value of a key that has none would go.
     fn after_colon(&self, key: &Scalar) -> Range<usize> {
         let rest = self.text[key.place.end..].trim_start_matches([' ', '\t']);
-        let at = self.text.len() - rest.strip_prefix(':').unwrap_or(rest).len();
+        let at = self.text.len() - rest.trim_prefix(':').len();
         at..at
     }
 }

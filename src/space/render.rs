@@ -182,9 +182,5 @@ pub(crate) fn relative_path(target: &Path, folder: &Path) -> PathBuf {
         .skip(shared)
         .map(|_| Component::ParentDir);
     let way: PathBuf = up.chain(target.components().skip(shared)).collect();
-    if way.as_os_str().is_empty() {
-        ".".into()
-    } else {
-        way
-    }
+    if way.is_empty() { ".".into() } else { way }
 }

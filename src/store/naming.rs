@@ -82,7 +82,7 @@ mod tests {
             for variant in variants.chain([vec![]]) {
                 let name = folder_name(Path::new(file), &variant);
                 let components: Vec<_> = Path::new(&name).components().collect();
-                assert!(matches!(components[..], [Component::Normal(_)]), "{name}");
+                std::assert_matches!(components[..], [Component::Normal(_)], "{name}");
                 assert!(name.len() < 255 && !RESERVED.contains(&name.as_str()));
                 assert!(names.insert(name));
             }

@@ -171,7 +171,7 @@ impl Watch {
         // A name that is not text cannot be stored, so a folder around it stands for it.
         let text = path.ancestors().find(|it| it.to_str().is_some());
         let text = text.expect("the root is text");
-        let short = text.strip_prefix(&self.directory).unwrap_or(text).into();
+        let short = text.trim_prefix(&self.directory).into();
         if text == path {
             kind(short)
         } else {

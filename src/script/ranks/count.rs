@@ -61,11 +61,11 @@ struct Flags<'a>(Vec<(String, &'a str)>);
 impl<'a> Flags<'a> {
     fn of(argv: &'a [String]) -> Self {
         let words = Vec::from_iter(argv.iter().flat_map(|word| word.split(['=', ' '])));
-        let flag = |pair: &[&'a str]| {
-            let name = pair[0].strip_prefix("--")?.rsplit('.').next()?;
-            Some((name.replace('_', "-"), pair[1]))
+        let flag = |&[flag, value]: &[&'a str; 2]| {
+            let name = flag.strip_prefix("--")?.rsplit('.').next()?;
+            Some((name.replace('_', "-"), value))
         };
-        Self(words.windows(2).filter_map(flag).collect())
+        Self(words.array_windows().filter_map(flag).collect())
     }
 
     fn values(&self, names: &[&str]) -> impl Iterator<Item = &'a str> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, FileTimes, Metadata};
 use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{MetadataExt, symlink};
@@ -160,7 +160,8 @@ impl<'a> Finder<'a> {
     fn add_all(&mut self, path: &Path) -> io::Result<()> {
         for entry in WalkDir::new(under(self.view, path)).follow_root_links(false) {
             let entry = entry?;
-            let (found, inside) = (entry.metadata()?, entry.path().strip_prefix(self.view));
+            let found = fs::symlink_metadata(entry.path())?;
+            let inside = entry.path().strip_prefix(self.view);
             if found.is_dir() || found.is_file() || found.is_symlink() {
                 let path = Path::new("/").join(inside.map_err(io::Error::other)?);
                 self.changes.added.insert(path, found);
@@ -201,5 +202,5 @@ pub fn copy_entry(from: &Path, to: &Path) -> io::Result<()> {
         return symlink(fs::read_link(from)?, to);
     }
     fs::copy(from, to)?;
-    File::open(to)?.set_modified(found.modified()?)
+    fs::set_times(to, FileTimes::new().set_modified(found.modified()?))
 }

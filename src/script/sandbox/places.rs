@@ -35,7 +35,7 @@ impl Places {
             Err(_) => directory.join(path),
         };
         let asked = inherited("AUTOTUNE_WRITABLE").unwrap_or_default();
-        let asked = env::split_paths(&asked).filter(|path| !path.as_os_str().is_empty());
+        let asked = env::split_paths(&asked).filter(|path| !path.is_empty());
         let real = (asked.map(|path| absolute(&path))).chain(own.iter().map(PathBuf::from));
 
         let parts = words.iter().flat_map(|word| word.split(['=', ' ', ',']));

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, FileTimes, Permissions};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, chroot, symlink};
 use std::path::{Path, PathBuf};
@@ -246,7 +246,7 @@ impl View<'_> {
                 && found.len() <= LARGEST_COPY
                 && fs::copy(path, &copy).is_ok()
             {
-                File::open(copy)?.set_modified(found.modified()?)?;
+                fs::set_times(copy, FileTimes::new().set_modified(found.modified()?))?;
             } else {
                 File::create(copy)?;
                 self.show_covered(path)?;

@@ -58,7 +58,7 @@ impl Term {
     }
 
     fn cost(&self) -> f64 {
-        let square = self.0.windows(2).any(|pair| pair[0] == pair[1]);
+        let square = self.0.array_windows().any(|[a, b]| a == b);
         TERM_COSTS[self.0.len()] * if square { SQUARE_COST } else { 1.0 }
     }
 }

@@ -196,7 +196,7 @@ fn the_answer_says_what_stops_each_knob() {
         .into_iter()
         .map(|next| next.barrier)
         .collect();
-    assert!(matches!(&obstacles[0], Barrier::OutOfMemory(ask) if ask.config.count("batch") == 200));
+    std::assert_matches!(&obstacles[0], Barrier::OutOfMemory(ask) if ask.config.count("batch") == 200);
     assert_eq!(
         obstacles[1..],
         [

@@ -48,7 +48,7 @@ fn kill_and_resume(scratch: &Scratch, search: &str, kills: usize) {
         let mut trials: Vec<_> = journal(scratch).iter().map(key).collect();
         trials.sort();
         assert!(
-            trials.windows(2).all(|pair| pair[0] != pair[1]),
+            trials.array_windows().all(|[a, b]| a != b),
             "a trial ran twice"
         );
         assert_eq!(answer(), expected);

@@ -180,7 +180,7 @@ while trainer.step < 9000:
     let entry = check(&script(source, ""), &options).exits(0).json();
     assert_eq!(mib(&entry["peak_tensor_bytes"]).round(), 496.0);
     let assumed = each(&entry, "assumed", "message");
-    assert!(matches!(assumed[..], [a, b] if a.contains("train.py:23") && b.contains(":24")));
+    std::assert_matches!(assumed[..], [a, b] if a.contains("train.py:23") && b.contains(":24"));
 }
 
 #[test]

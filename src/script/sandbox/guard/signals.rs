@@ -36,5 +36,5 @@ pub fn judge(call: &Call, family: &Family) -> Result<(), Errno> {
         -1 => false,
         group => (family.members().filter_map(state)).any(|it| it.pgrp == group.wrapping_neg()),
     };
-    is_own.then_some(()).ok_or(Errno::SRCH)
+    is_own.ok_or(Errno::SRCH)
 }
