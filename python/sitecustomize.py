@@ -7,8 +7,8 @@ import sys
 
 
 def _run_the_one_we_hide() -> None:
-    here = os.path.dirname(os.path.abspath(__file__))
-    others = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    # Another build's copy of this file would run this one in turn.
+    others = [it for it in sys.path if not os.path.isdir(os.path.join(it, "autotune_probe"))]
     spec = importlib.machinery.PathFinder.find_spec(__name__, others)
     if spec and spec.loader:
         sys.modules[__name__] = module = importlib.util.module_from_spec(spec)

@@ -95,9 +95,12 @@ assert wandb.init(mode='online') == 'disabled'
     let scratch = script(&format!("{source}{REPORT_A_PEAK}"), "");
     scratch.write("site/sitecustomize.py", "OWNER = 'the user'");
     scratch.write("site/wandb.py", "def init(mode): return mode");
+    // As under another autotune, whose trial this one is.
+    let starter = include_str!("../../../python/sitecustomize.py");
+    scratch.write("outer/sitecustomize.py", starter);
+    scratch.write("outer/autotune_probe/__init__.py", "");
+    let path = std::env::join_paths(["outer", "site"].map(|it| scratch.path(it))).unwrap();
     let mut command = scratch.command(&format!("check space.toml --verdict-only {}", budget(100)));
-    command
-        .env("PYTHONPATH", scratch.path("site"))
-        .env("WANDB_MODE", "online");
+    command.env("PYTHONPATH", path).env("WANDB_MODE", "online");
     Run::of(command.env("MLFLOW_TRACKING_URI", "https://tracking.example")).exits(0);
 }
