@@ -75,7 +75,11 @@ class Work:
         """Adds all that follows to `operations` too, in a tallied step or not."""
         self.add(())
         self._overheard = operations if self.is_possible else None
-        self.is_listening = self.is_on or self._overheard is not None
+        self._listen()
+
+    def _listen(self) -> None:
+        """A recording that has begun goes on to its end, or its repeats would lack the rest."""
+        self.is_listening = self.is_on or self._overheard is not None or bool(self._recordings)
 
     def give_up(self, why: str) -> None:
         """For a step that does work which cannot be seen."""
@@ -96,6 +100,7 @@ class Work:
         finally:
             self.add(())
             self._recordings.pop()
+            self._listen()
 
     @contextlib.contextmanager
     def repeating(self, entries: Sequence[Entry]) -> Iterator[None]:
@@ -122,7 +127,7 @@ class Work:
         self._is_whole = self.is_on or not is_in_backward()
         self._step, self.is_graphed = [], False
         self.is_on = self.is_possible and number + 1 in _TALLIED_STEPS
-        self.is_listening = self.is_on or self._overheard is not None
+        self._listen()
         marks.take(wants_more=self.is_on)
 
     def _listed(self) -> dict[str, object]:

@@ -107,3 +107,28 @@ for batch in loader:
         2.0 * 2.0 * 64.0 * 512.0 * 1024.0 * 1024.0
     );
 }
+
+#[test]
+fn a_rehearsal_counts_the_model_that_follows_a_frozen_one() {
+    let source = "
+import torch
+encoder = torch.nn.Linear(256, 256).cuda().requires_grad_(False)
+model = torch.nn.Linear(256, 256).cuda()
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for number, batch in enumerate(torch.utils.data.DataLoader(torch.zeros(256, 256), 8)):
+    model(encoder(batch.cuda())).mean().backward()
+    if number % 2:
+        optimizer.step()
+        optimizer.zero_grad()
+";
+    let scratch = script(source, "");
+    search(&scratch, &budget(500));
+    let journal = scratch.read("results/space/trials.jsonl");
+    let last: Value = journal.lines().last().unwrap().parse().unwrap();
+    let rehearsal = &last["result"]["measurement"];
+    assert_eq!(rehearsal["rehearsed"], true);
+    let mut kernels = rehearsal["work"]["kernels"].as_array().unwrap().iter();
+    let matmuls = kernels.find(|each| each["kind"] == "matmul").unwrap();
+    // For each of 16 samples, two products forward and one backward.
+    assert_eq!(matmuls["flops"], f64::from(16 * 3 * 2 * 256 * 256));
+}
