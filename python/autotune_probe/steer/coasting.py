@@ -62,6 +62,7 @@ class Coaster:
         self._largest: dict[Hashable, tuple[int, int]] = {}
         self._measured: dict[Hashable, list[Step]] = collections.defaultdict(list)
         self._outlines: set[Hashable] = set()
+        self._states_met: set[Hashable] = set()
         #: Of the calls that coasted since the last backward pass.
         self._saved: list[weakref.ref[Saved]] = []
         self._step, self._previous = Step(), Step()
@@ -367,6 +368,10 @@ class Coaster:
         self._drop_the_graphs()
         dispatch.tally.be_thrifty(self._progress.steps > _FIRST_FULL_STEPS)
         self._full_steps_due = max(self._full_steps_due - 1, 0)
+        # A script that builds a model for each step would be found out only once one had coasted.
+        if not self._states_met.issuperset(step.states.values()):
+            self._states_met.update(step.states.values())
+            self.run_in_full(1)
         if not self._is_measured(step):
             has_ballast = step.ran_in_full and self._on_phantom and step.outline() in self._outlines
             if not step.coasted or (has_ballast and not step.lacks_ballast):

@@ -521,3 +521,20 @@ with torch.autocast('cuda', enabled=is_half):
         );
     }
 }
+
+#[test]
+fn a_script_that_builds_a_model_in_each_step_is_rehearsed_at_the_first_try() {
+    let source = "
+import copy, torch
+model, copies = torch.nn.Linear(8, 8).cuda(), []
+optimizer = torch.optim.SGD(model.parameters())
+for batch in torch.utils.data.DataLoader(torch.ones(40, 8)):
+    model(batch.cuda()).mean().backward()
+    copies.append(copy.deepcopy(model))
+    copies[-1](batch.cuda()).mean().backward()
+    optimizer.step()
+";
+    let run = check(&script(source, ""), &budget(4000)).exits(0);
+    assert_eq!(run.json()["complete"], true);
+    assert!(!run.stderr.contains("running it again"), "{}", run.stderr);
+}
