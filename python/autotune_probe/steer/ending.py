@@ -19,7 +19,9 @@ from ..patching import Around, is_ours, is_users, wrap
 from ..ranks import world
 from ..record.progress import Progress, rank_count
 from ..surroundings import Surroundings
+from ..tensors import pages
 from ..values import architectures, blank_batches
+from ..values.blanks import register
 from . import sample_data
 from .course import Course
 
@@ -115,6 +117,7 @@ class Ending:
         if not interrupted and progress.has_met_a_last_batch and progress.has_optimizer:
             sources = (getattr(it, "data_size", None) for it in progress.phases.training_sources)
             sample_data.ask_for_more(list(sources), progress.steps)
+        register.note_pinned(pages.untouched_pinned_bytes())
         progress.anatomy.end()
         progress.phases.validations.report()
         self._tell_progress()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 from ctypes import c_int, c_long, c_size_t, c_void_p
+from typing import Any
 
 import torch
 
@@ -21,6 +22,15 @@ _libc.mincore.argtypes = (c_void_p, c_size_t, c_void_p)
 
 def release_freed() -> None:
     _libc.malloc_trim(0)
+
+
+def untouched_pinned_bytes() -> int:
+    """On a card they would take RAM, whether or not they were used."""
+    count: Any = getattr(_libc, "autotune_untouched_pinned_bytes", None)
+    if not count:
+        return 0
+    count.restype = c_size_t
+    return int(count())
 
 
 def whole_pages(storage: torch.UntypedStorage) -> range:

@@ -81,7 +81,7 @@ class Register:
         self._results_on_host: dict[int, Content] = {}
         self._recipes: dict[int, Any] = {}
         self._entries: dict[int, _Entry] = {}
-        self._peak_bytes = self._held_bytes = self._batch_bytes = 0
+        self._peak_bytes = self._held_bytes = self._batch_bytes = self._pinned_bytes = 0
         self._worker_bytes: dict[int | None, int] = {}
         self._given: collections.deque[list[tuple[Any, int]]] = collections.deque()
         # Checkpoints are loaded by several threads, and a storage can be freed at any moment.
@@ -175,6 +175,11 @@ class Register:
             self._worker_bytes[lasting_loader] = absent_bytes
             self._tell()
 
+    def note_pinned(self, untouched_bytes: int) -> None:
+        if untouched_bytes:
+            self._pinned_bytes = untouched_bytes
+            self._tell()
+
     def note_total(self, total_bytes: int) -> None:
         """What this process and its loader's workers would come to take together."""
         total_bytes += self.host_bytes + sum(self._worker_bytes.values())
@@ -220,7 +225,8 @@ class Register:
             self._tell()
 
     def _tell(self) -> None:
-        held_bytes = self._held_bytes + self._batch_bytes + sum(self._worker_bytes.values())
+        held_bytes = self._held_bytes + self._batch_bytes + self._pinned_bytes
+        held_bytes += sum(self._worker_bytes.values())
         events.emit("host_weights", {"peak_bytes": self._peak_bytes, "held_bytes": held_bytes})
 
 

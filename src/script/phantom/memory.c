@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum { PINNED_HOST = -1, MANAGED = -2, ALIGNMENT = 2 << 20 };
 enum { ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE };
@@ -96,13 +97,29 @@ API int cudaMalloc(void **address, size_t bytes) {
 }
 
 API int cudaHostAlloc(void **address, size_t bytes) {
-    if (posix_memalign(address, 4096, bytes + !bytes)) give_up("with so little host RAM");
+    if (posix_memalign(address, sysconf(_SC_PAGESIZE), bytes + !bytes))
+        give_up("with so little host RAM");
     pthread_mutex_lock(&lock);
     remember(*address, bytes + !bytes, PINNED_HOST);
     pthread_mutex_unlock(&lock);
     return SUCCESS;
 }
 ALIAS(cudaMallocHost, cudaHostAlloc)
+
+/* The driver makes all pinned pages resident at once. Here those that nothing touched take no RAM. */
+API size_t autotune_untouched_pinned_bytes(void) {
+    size_t page = sysconf(_SC_PAGESIZE), untouched = 0;
+    pthread_mutex_lock(&lock);
+    for (struct block *block = blocks; block < blocks + block_count; block++) {
+        size_t pages = block->device == PINNED_HOST ? block->bytes / page : 0;
+        unsigned char *resident = pages ? malloc(pages) : NULL;
+        if (resident && !mincore(block->start, pages * page, resident))
+            while (pages--) untouched += !(resident[pages] & 1);
+        free(resident);
+    }
+    pthread_mutex_unlock(&lock);
+    return untouched * page;
+}
 
 /* The driver moves these pages to the host when the card is full, so they claim none of it. */
 API int cudaMallocManaged(void **address, size_t bytes) {

@@ -88,3 +88,23 @@ fn a_pytorch_without_cuda_is_named_as_the_cause() {
         .exits(1)
         .says("2.9.0+cpu is not a CUDA build");
 }
+
+#[test]
+fn pinned_memory_counts_as_a_card_would_hold_it_whether_or_not_it_is_used() {
+    let host_mib = |buffer_mib: u64| {
+        let source = format!(
+            "
+import torch
+buffer = torch.empty({buffer_mib} << 20, dtype=torch.uint8, pin_memory=True)
+model = torch.nn.Linear(4, 4).cuda()
+for _ in range(4):
+    model(torch.ones(4, device='cuda')).sum().backward()
+"
+        );
+        let answer = check(&script(&source, ""), &budget(1000)).exits(0).json();
+        answer["host_peak_bytes"].as_u64().unwrap() >> 20
+    };
+    // PyTorch rounds it up to 2,048 MiB. Shared libraries count for less beside other trials.
+    let added = host_mib(1025) - host_mib(1);
+    assert!((1700..2400).contains(&added), "{added}");
+}

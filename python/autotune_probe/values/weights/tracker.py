@@ -66,7 +66,9 @@ class Tracker:
 
     def mark(self, tensor: Tensor, content: Content, *, takes_ram: bool = True) -> None:
         self.is_in_use = True
-        register.mark(tensor.untyped_storage(), content, takes_ram=takes_ram and tensor.is_cpu)
+        # Pinned pages are counted as the trial ends.
+        takes_ram = takes_ram and tensor.is_cpu and not tensor.is_pinned()
+        register.mark(tensor.untyped_storage(), content, takes_ram=takes_ram)
 
     def mark_checkpoint(self, mapping: mmap.mmap, start: int) -> None:
         addresses = range(start, start + len(mapping))
