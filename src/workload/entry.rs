@@ -16,6 +16,8 @@ pub enum Target {
     Cuda,
     /// The same code, in a process that was started on the phantom GPU.
     Phantom,
+    /// There again, with the workspaces that cuDNN plans.
+    PhantomWithPlans,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

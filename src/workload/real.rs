@@ -5,7 +5,7 @@ use burn_tch::LibTorchDevice;
 use super::entry::MeasureError;
 use super::program::{Program, run_steps};
 use super::steps::{Log, StepReading};
-use crate::backend::libtorch::{Torch, TorchMeter};
+use crate::backend::libtorch::{Torch, TorchMeter, use_cudnn_plans};
 use crate::gpu::local::{self, available_ram};
 use crate::gpu::size::human;
 use crate::record::{Measurement, Oom};
@@ -47,6 +47,15 @@ pub(super) fn on_real_card<P: Program>(
     measurement.outside_allocator_bytes =
         (free_before.zip(accounted_for)).map(|(before, now)| before.saturating_sub(now));
     Ok(measurement)
+}
+
+pub(super) fn with_cudnn_plans<P: Program>(
+    config: &Config,
+    budget_bytes: u64,
+) -> Result<Measurement, MeasureError> {
+    use_cudnn_plans();
+    tch::Cuda::cudnn_set_benchmark(P::BENCHMARKS_CUDNN);
+    on_card::<P>(config, budget_bytes)
 }
 
 pub(super) fn on_card<P: Program>(

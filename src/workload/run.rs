@@ -20,8 +20,10 @@ pub(super) fn measure<P: Program>(
         Target::Cuda => super::real::on_real_card::<P>(config, budget_bytes),
         #[cfg(feature = "tch")]
         Target::Phantom => super::real::on_card::<P>(config, budget_bytes),
+        #[cfg(feature = "tch")]
+        Target::PhantomWithPlans => super::real::with_cudnn_plans::<P>(config, budget_bytes),
         #[cfg(not(feature = "tch"))]
-        Target::Cpu | Target::Cuda | Target::Phantom => Err(MeasureError::Failed(
+        _ => Err(MeasureError::Failed(
             "this build has no LibTorch; `make tch` makes one that has".into(),
         )),
     }

@@ -29,14 +29,14 @@ def install(mail: str, count_cards: Callable[[], int], has_cudnn_plans: bool) ->
     # It is missing if the script cleared LD_PRELOAD, which `_check_card` reports.
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).autotune_on_own_runtime(_OWN_RUNTIME_CALLBACK)
+        if has_cudnn_plans:
+            ctypes.CDLL(None).autotune_use_cudnn_plans()
     _run_recurrent_layers_without_cudnn()
     wrap(torch.nn.TransformerEncoder, "__init__", _keep_padding)
     attention.install()
     # Zeros are no valid scale or probability.
     torch.distributions.Distribution.set_default_validate_args(False)
     saving.install()
-    if has_cudnn_plans:
-        os.environ["AUTOTUNE_PHANTOM_PLANS"] = "1"  # `plans.c` reads it at the first convolution.
     backward.install()
 
 

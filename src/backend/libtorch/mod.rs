@@ -6,6 +6,7 @@ mod regions;
 
 use burn_tch::LibTorch;
 
+pub use self::native::use_cudnn_plans;
 use super::{Meter, Reading};
 use crate::gpu::allocator::segment_for;
 

@@ -6,6 +6,8 @@
 #include <ATen/ops/native_batch_norm_backward.h>
 #include <c10/util/ThreadLocalDebugInfo.h>
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <string>
 
@@ -85,6 +87,10 @@ void autotune_read_cpu(Counters* out) {
   Counters& cpu = reporter().cpu;
   *out = cpu;
   cpu = {cpu.live, cpu.live, cpu.live, 0, 0};
+}
+
+void autotune_ask_phantom_for_plans() {
+  if (void* ask = dlsym(RTLD_DEFAULT, "autotune_use_cudnn_plans")) reinterpret_cast<void (*)()>(ask)();
 }
 
 #ifdef AUTOTUNE_CUDA

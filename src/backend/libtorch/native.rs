@@ -23,6 +23,7 @@ type Message = *const c_char;
 unsafe extern "C" {
     safe fn autotune_cap_cpu(bytes: u64);
     safe fn autotune_read_cpu(out: &mut Counters);
+    safe fn autotune_ask_phantom_for_plans();
     safe fn autotune_cap_card(card: c_int, bytes: u64) -> Message;
     safe fn autotune_read_card(card: c_int, out: &mut Counters) -> Message;
     fn autotune_convolution_backward(
@@ -52,6 +53,11 @@ pub fn read_cpu() -> Counters {
     let mut counters = Counters::default();
     autotune_read_cpu(&mut counters);
     counters
+}
+
+/// From now on, convolutions on the phantom take the workspaces that cuDNN plans for them.
+pub fn use_cudnn_plans() {
+    autotune_ask_phantom_for_plans();
 }
 
 pub fn cap_card(card: usize, bytes: u64) -> Result<(), String> {

@@ -7,7 +7,7 @@ use super::runs::{Next, Order, Preparation, Ran, next_run};
 use super::start::start;
 use super::supervisor::Supervisor;
 use crate::exec::protocol::{Finished, Job, News, Reply, Runnable};
-use crate::record::{Device, Evidence, OomKind, TrialResult};
+use crate::record::{Device, Evidence, OomKind, Reason, TrialResult};
 use crate::script::{Shelf, phantom};
 use crate::workload::{Catalog, MeasureError, Target};
 
@@ -74,7 +74,7 @@ impl Runner<'_> {
             job = job.with_launch(|launch| launch.on_cards(&before.cards));
             job.limits.budget_bytes = job.limits.budget_bytes.saturating_sub(taken_bytes);
         }
-        let mut ran = self.start(&job, order.preparation)?;
+        let mut ran = self.start(&job, order.reason, order.preparation)?;
         let Finished { report, log } = &mut ran.finished;
         report.seconds = (self.supervisor.elapsed() - began).as_secs_f64();
         Reply::Ran {
@@ -89,13 +89,19 @@ impl Runner<'_> {
         Ok(ran)
     }
 
-    fn start(&mut self, job: &Job, preparation: Preparation) -> Result<Ran, Box<TrialResult>> {
+    fn start(
+        &mut self,
+        job: &Job,
+        reason: Reason,
+        preparation: Preparation,
+    ) -> Result<Ran, Box<TrialResult>> {
         match &job.work {
             Runnable::Command(launch) => {
                 start(launch, job, preparation, &mut self.shelf, self.supervisor)
             }
             Runnable::Workload(name) => {
-                let report = run_workload(name, job, self.catalog.clone(), self.supervisor)?;
+                let report =
+                    run_workload(name, job, reason, self.catalog.clone(), self.supervisor)?;
                 Ok(Finished::from(report).into())
             }
         }
@@ -105,6 +111,7 @@ impl Runner<'_> {
 fn run_workload(
     name: &str,
     job: &Job,
+    reason: Reason,
     catalog: Arc<Catalog>,
     supervisor: &mut Supervisor,
 ) -> Result<TrialResult, Box<TrialResult>> {
@@ -112,6 +119,7 @@ fn run_workload(
         Device::Dry => Target::Dry,
         Device::Cpu => Target::Cpu,
         Device::Cuda => Target::Cuda,
+        Device::Phantom if reason == Reason::CudnnPlans => Target::PhantomWithPlans,
         Device::Phantom => Target::Phantom,
     };
     let (name, config, limits) = (name.to_owned(), job.config.clone(), job.limits);

@@ -15,8 +15,8 @@ use std::slice;
 
 use super::cards::CardUse;
 use crate::exec::protocol::{Finished, Job, News, Runnable};
-use crate::record::{Outcome, Reason, Unseen};
-use crate::script::{Findings, Launch};
+use crate::record::{Device, Outcome, Reason, Unseen};
+use crate::script::{Cudnn, Findings, Launch};
 
 /// Of a job that is lost each time.
 const MOST_ATTEMPTS: usize = 5;
@@ -89,9 +89,7 @@ pub(super) fn next_run(job: &Job, cards: Option<&LocalCards>, runs: &[Ran]) -> N
         news: Vec::new(),
     };
     let ended = match (&job.work, cards) {
-        (Runnable::Workload(_), None) => {
-            (history.run(Order::new(Reason::First, job))).map(|ran| ran.finished)
-        }
+        (Runnable::Workload(_), None) => workload(job, &mut history),
         (Runnable::Workload(_), Some(cards)) => on_card::workload(job, cards, &mut history),
         (Runnable::Command(launch), None) => ranks::run(launch, job, &mut history),
         (Runnable::Command(launch), Some(cards)) => {
@@ -102,6 +100,15 @@ pub(super) fn next_run(job: &Job, cards: Option<&LocalCards>, runs: &[Ran]) -> N
         Ok(finished) => Next::End(finished.into(), history.news),
         Err(order) => Next::Run(order),
     }
+}
+
+fn workload(job: &Job, history: &mut History) -> OrRun<Finished> {
+    let first = history.run(Order::new(Reason::First, job))?;
+    if job.device != Device::Phantom || first.outcome() != Outcome::Fits {
+        return Ok(first.finished);
+    }
+    let planned = Order::new(Reason::CudnnPlans, job);
+    command::with_workspaces(first.finished, Some(Cudnn::CanPlan), planned, history)
 }
 
 /// A run that is taken away says nothing of the script, so no rule may make a verdict of it. The

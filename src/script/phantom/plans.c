@@ -1,6 +1,6 @@
 /* cuDNN's plans for convolutions. Usually there is one, which needs no workspace.
  *
- * From 9.8 cuDNN can plan for a card that is only described. When the probe asks for that, these
+ * From 9.8 cuDNN can plan for a card that is only described. When a trial asks for that, these
  * calls go on to the real library with a description in place of each handle. PyTorch then searches
  * the plans and allocates their workspaces as it would on a card. Executing one does nothing. */
 #include "phantom.h"
@@ -45,7 +45,6 @@ static void write_description(char *text, size_t size) {
 }
 
 static void describe_card(void) {
-    if (!setting("AUTOTUNE_PHANTOM_PLANS", false)) return;
     any cudnn = dlopen("libcudnn.so.9", RTLD_LAZY | RTLD_NOLOAD);
     if (!cudnn) give_up("cuDNN's graph API");
     create = dlsym(cudnn, "cudnnBackendCreateDescriptor");
@@ -59,10 +58,15 @@ static void describe_card(void) {
         give_up("cuDNN's graph API");
 }
 
+static _Atomic bool are_wanted;
+
+/* PyTorch keeps each thread's plans, so this holds for threads that have not yet convolved. */
+API void autotune_use_cudnn_plans(void) { are_wanted = true; }
+
 static bool cudnn_plans(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, describe_card);
-    return card;
+    if (are_wanted) pthread_once(&once, describe_card);
+    return are_wanted;
 }
 
 API int cudnnBackendCreateDescriptor(int kind, any *descriptor) {
@@ -92,7 +96,7 @@ API int cudnnBackendGetAttribute(any descriptor, int attribute, int type, int64_
 
 API int cudnnBackendFinalize(any descriptor) { return cudnn_plans() ? finalize(descriptor) : SUCCESS; }
 
-API int cudnnBackendDestroyDescriptor(any descriptor) { return cudnn_plans() ? destroy(descriptor) : SUCCESS; }
+API int cudnnBackendDestroyDescriptor(any descriptor) { return descriptor == &card ? SUCCESS : destroy(descriptor); }
 
 /* `cudnn.benchmark` times its plans on this stream. */
 API int cudnnGetStream(any handle, any *stream) {

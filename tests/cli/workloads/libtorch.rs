@@ -61,6 +61,7 @@ fn pytorchs_cuda_allocator_agrees_with_the_dry_backend() {
         let (dry, phantom) = (on("dry"), on("phantom"));
         assert_eq!(phantom["evidence"], "predicted");
         assert!(phantom["timing"].is_null());
+        assert!(phantom["peak_with_workspaces_bytes"].is_u64(), "{phantom}");
         for figure in ["peak_tensor_bytes", "peak_reserved_bytes"] {
             let (dry, phantom) = (mib(&dry[figure]), mib(&phantom[figure]));
             println!("{workload} {knobs}: {figure} {dry:.0} dry, {phantom:.0} phantom");

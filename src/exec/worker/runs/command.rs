@@ -22,12 +22,15 @@ pub(super) fn trial(reason: Reason, job: &Job, history: &mut History) -> OrRun<F
     let Ran {
         finished, findings, ..
     } = past_obstacles(rehearsal.clone(), history)?;
+    let is_roomy = finished.report.measurement.ample_bytes() <= Some(job.limits.budget_bytes);
     match finished.report.outcome {
         // A script may also hang after its loop, as one that serves its model does.
         Outcome::Crash | Outcome::Timeout if findings.ran_a_model => {
             let short = past_obstacles(Order::new(Reason::RehearsalFailed, job), history)?;
             Ok(in_place_of_rehearsal(short.finished, &finished))
         }
+        // Only a close fit is worth a second run, since PyTorch takes a smaller plan where it must.
+        Outcome::Fits if is_roomy && findings.cudnn.is_some() => Ok(finished),
         Outcome::Fits => {
             let planned = rehearsal.changed(Reason::CudnnPlans, |launch| match &findings.worst {
                 Some(worst) => launch.following(worst).with_cudnn_plans(),
@@ -57,7 +60,7 @@ pub(super) fn in_place_of_rehearsal(mut short: Finished, failed: &Finished) -> F
 }
 
 /// cuDNN's plans lean high, so they steer nothing. But what fits must fit with them too.
-fn with_workspaces(
+pub(super) fn with_workspaces(
     mut fitted: Finished,
     cudnn: Option<Cudnn>,
     planned: Order,
@@ -67,10 +70,6 @@ fn with_workspaces(
     let cause = match cudnn {
         None => {
             measurement.peak_with_workspaces_bytes = measurement.peak_reserved_bytes;
-            return Ok(fitted);
-        }
-        // Only a close fit is worth a second run, since PyTorch takes a smaller plan where it must.
-        Some(_) if measurement.ample_bytes() <= Some(planned.job.limits.budget_bytes) => {
             return Ok(fitted);
         }
         Some(Cudnn::CannotPlan) => "before 9.8 it cannot plan without a card".into(),

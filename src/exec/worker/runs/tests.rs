@@ -206,6 +206,19 @@ fn a_close_fit_must_also_hold_with_cudnns_plans() {
 }
 
 #[test]
+fn a_workloads_fit_on_the_phantom_must_hold_with_cudnns_plans_too() {
+    let on = |device| Job {
+        work: Runnable::Workload("classifier".into()),
+        device,
+        ..short_trial()
+    };
+    let trial = Trial::dry(&on(Device::Phantom), &[fit(100), oom()]);
+    assert_eq!(trial.reasons(), [First, CudnnPlans]);
+    assert!(trial.tells(WarningKind::WorkspacesDoNotFit));
+    assert_eq!(Trial::dry(&on(Device::Dry), &[fit(900)]).reasons(), [First]);
+}
+
+#[test]
 fn a_close_fit_that_cudnn_did_not_judge_is_incomplete() {
     let too_old = |bytes| fit(bytes).with(|ran| ran.findings.cudnn = Some(Cudnn::CannotPlan));
     let first = || fit(500).convolving();
