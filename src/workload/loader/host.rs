@@ -28,13 +28,15 @@ pub struct Loader {
     pub ranks: f64,
     pub batch_samples: f64,
     pub buffered_batches: f64,
-    /// What decoding and augmenting one batch takes.
-    pub batch_bytes: f64,
+    /// What each stage of decoding and augmenting takes for one batch.
+    pub stage_bytes: [f64; 3],
 }
 
 impl Loader {
     pub fn host_memory(&self) -> HostMemory {
-        let buffers = self.buffered_batches * self.batch_bytes;
+        // Each stage's ring is pinned, and PyTorch rounds pinned memory up to a power of two.
+        let ring = |batch: f64| (self.buffered_batches * batch).log2().ceil().exp2();
+        let buffers: f64 = self.stage_bytes.into_iter().map(ring).sum();
         let index = self.dataset_samples * INDEX_BYTES_PER_SAMPLE;
         let private = PROCESS_BYTES + buffers + index + self.private_cache_bytes();
         let mapped = if self.os_cache {
@@ -84,7 +86,7 @@ mod tests {
         ranks: 4.0,
         batch_samples: 512.0,
         buffered_batches: 5.0,
-        batch_bytes: 0.0,
+        stage_bytes: [0.0; 3],
     };
 
     fn cache_gib(order: Order) -> f64 {
@@ -96,6 +98,20 @@ mod tests {
         assert_eq!(cache_gib(Order::Random), 82.0);
         assert!((8.0..9.0).contains(&cache_gib(Order::QuasiRandom)));
         assert!((0.5..0.6).contains(&cache_gib(Order::Sequential)));
+    }
+
+    #[test]
+    fn each_ring_of_buffers_takes_a_power_of_two() {
+        let with = |stage_bytes| {
+            let host = Loader {
+                stage_bytes,
+                ..IMAGENET
+            }
+            .host_memory();
+            host.unique_bytes / 4 / MIB
+        };
+        let stages = [103, 13, 12].map(|mib| (mib * MIB) as f64);
+        assert_eq!(with(stages) - with([0.0; 3]), 1024 + 128 + 64);
     }
 
     #[test]

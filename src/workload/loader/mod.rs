@@ -94,7 +94,7 @@ pub(super) fn add_host_memory(
         ranks: ranks as f64,
         batch_samples: batch.images as f64,
         buffered_batches: buffered_batches(config) as f64,
-        batch_bytes: 3.0 * (decoded + 2.0 * batch.pixels as f64),
+        stage_bytes: [decoded, batch.pixels as f64, batch.pixels as f64].map(|it| 3.0 * it),
     };
     measurement.host = Some(loader.host_memory());
 
