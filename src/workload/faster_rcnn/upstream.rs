@@ -28,14 +28,15 @@ fn recipe(config: &Config) -> Recipe {
     let (knobs, amp) = (options(config, &flags), switch(config, "--amp", "fp16"));
     let is_mixed = config.flag("mixed_orientation");
     let grouping = if is_mixed { -1 } else { 3 };
-    // The default is Mask R-CNN, and without these weights the whole trunk trains.
+    // The default is Mask R-CNN, and without these weights the whole trunk trains. Without
+    // `--use-v2` every box's mask goes to the card and is rescaled there, although none is used.
     let body = format!(
-        "{launch} --dataset coco --model fasterrcnn_resnet50_fpn --weights-backbone \
+        "{launch} --dataset coco --use-v2 --model fasterrcnn_resnet50_fpn --weights-backbone \
          ResNet50_Weights.IMAGENET1K_V1{knobs} --lr {rate} \
          --aspect-ratio-group-factor {grouping}{amp}\n"
     );
     Recipe {
-        title: "For references/detection in torchvision 0.13 or later.",
+        title: "For references/detection in torchvision 0.16 or later.",
         remarks: vec![
             format!(
                 "add --data-path; there is no switch for image_height, image_width or boxes: the fit holds if no image rescales to more than one of {height} x {width} does, and none has over {boxes} boxes"

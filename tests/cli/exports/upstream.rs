@@ -156,7 +156,7 @@ fn detection_names_the_model_and_its_frozen_trunk() {
     let as_shipped = upstream("faster-rcnn", "batch_size = 3; gpus = 2; fp16 = true");
     assert_eq!(
         command(&as_shipped),
-        "torchrun --nproc_per_node=2 train.py --dataset coco --model fasterrcnn_resnet50_fpn --weights-backbone \
+        "torchrun --nproc_per_node=2 train.py --dataset coco --use-v2 --model fasterrcnn_resnet50_fpn --weights-backbone \
          ResNet50_Weights.IMAGENET1K_V1 --batch-size 3 --world-size 2 --lr 0.0075 --aspect-ratio-group-factor 3 --amp"
     );
     assert!(!as_shipped.stderr.contains("source edit"));
