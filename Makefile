@@ -27,7 +27,7 @@ WITH_PYTHON = PATH="$(VENV)/bin:$$PATH" OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECOD
 # For a build that runs few trials, optimising autotune takes longer than it saves.
 UNOPTIMISED := --config profile.dev.package.autotune.opt-level=0
 
-.PHONY: run wheel tch test test-quick test-libraries test-pytorch test-programs test-advice test-slurm test-install lint bench oracle blind-scripts measured-runs memory-runs remedy-runs speed-runs gpu-check nightly check-results
+.PHONY: run wheel tch test test-quick test-libraries test-pytorch test-programs test-advice test-ffcv test-slurm test-install lint bench oracle blind-scripts measured-runs memory-runs remedy-runs zoo-runs speed-runs gpu-check nightly check-dry-results check-results
 
 run: BUILD := first-run
 run:
@@ -77,6 +77,12 @@ test-pytorch: $(OTHER_VENV)/.torch
 test-programs: $(VENV)/.requirements | $(UV)
 	cargo build --locked
 	$(WITH_PYTHON) $(WITH_UV) python tests/programs/run.py "$(TARGET)/debug/autotune" "$(CACHE)/programs" $(PROGRAMS)
+
+# Needs Debian's libopencv-dev, libturbojpeg0-dev and pkg-config, 2 GB of disk and 12 GB of RAM.
+test-ffcv: $(VENV)/.requirements
+	cargo build --locked
+	"$(VENV)/bin/pip" install --quiet --upgrade --no-deps --target "$(VENV)/ffcv-packages" -r tests/ffcv/requirements.txt
+	$(WITH_PYTHON) PYTHONPATH="$(VENV)/ffcv-packages" python tests/ffcv/run.py "$(TARGET)/debug/autotune" "$(TARGET)/ffcv"
 
 # Needs root, and Debian's slurmctld, slurmd, slurm-client and munge.
 test-slurm:
@@ -129,6 +135,12 @@ remedy-runs: $(VENV)/.requirements $(CACHE)/memory-runs/.requirements
 	$(WITH_PYTHON) PYTHONPATH="$(CACHE)/memory-runs" \
 		python benches/remedy_runs.py "$(RELEASE)" "$(dir $(RELEASE))memory-runs" $(ROWS)
 
+# Detectors and segmenters from model zoos. ROWS="rcnn pspnet" runs only those.
+zoo-runs: $(VENV)/.requirements
+	cargo build --release --locked
+	"$(VENV)/bin/pip" install --quiet --upgrade --no-deps --target "$(VENV)/zoo-packages" -r benches/zoo_runs.txt
+	$(WITH_PYTHON) PYTHONPATH="$(VENV)/zoo-packages" python benches/zoo_runs.py "$(RELEASE)" $(ROWS)
+
 # Rebuilds tests/data/speed-work.jsonl, or with ROWS="timm fms-00" those rows. Then fits and scores.
 speed-runs: $(VENV)/.requirements $(CACHE)/memory-runs/.requirements
 	cargo build --release --locked
@@ -142,9 +154,12 @@ gpu-check: tch
 nightly:
 	$(AUTOTUNE) sweep search-spaces/ $(SWEEP_FLAGS)
 
-check-results:
+check-dry-results:
 	tests/check-results.sh $(AUTOTUNE)
 	cargo test --locked --test cli -- --ignored workloads::shipped
+
+check-results: check-dry-results $(NEEDS_LIBTORCH)
+	$(WITH_LIBTORCH) cargo test --locked --features tch $(UNOPTIMISED) --test cli -- --ignored every_answer_holds
 
 $(VENV)/.torch:
 	$(PYTHON) -m venv "$(VENV)"

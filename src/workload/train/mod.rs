@@ -1,5 +1,6 @@
 //! What the built-in workloads train with: weights, layers, losses and optimizers.
 
+mod buckets;
 mod layers;
 mod loss;
 mod optimizer;
@@ -8,11 +9,12 @@ mod weights;
 
 use burn::tensor::{Distribution, Int, Tensor};
 
+pub use buckets::DDP_BUCKET_BYTES;
 pub use layers::{Conv, ConvNorm, ConvShape, Linear, Norm, NormStyle};
 pub use loss::{LossScale, cross_entropy};
 pub use optimizer::{Optimizer, Rule, squared_norm};
 pub use pass::{Mode, Pass};
-pub use weights::{DDP_BUCKET_BYTES, Gradients, Kind, WeightId, Weights};
+pub use weights::{Gradients, Kind, WeightId, Weights};
 
 use crate::backend::{Kernels, Var};
 

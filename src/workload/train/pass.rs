@@ -47,6 +47,9 @@ impl<B: Kernels> Deref for Pass<'_, B> {
 
 impl<'a, B: Kernels> Pass<'a, B> {
     pub fn new(weights: &'a Weights<B>, mode: Mode, fp16: bool) -> Self {
+        if mode == Mode::Train {
+            weights.forward_begins();
+        }
         let graph = Graph::new(fp16, &weights.device);
         Self {
             graph: match mode {

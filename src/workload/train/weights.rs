@@ -7,11 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use burn::tensor::{Distribution, FloatDType, Shape, Tensor, TensorMetadata};
 
+use super::buckets::Buckets;
 use crate::backend::{Kernels, Raw, Role, dry::label, raw};
-use crate::gpu::size::MIB;
-
-pub const DDP_BUCKET_BYTES: u64 = 25 * MIB;
-const DDP_BUCKET_VALUES: usize = DDP_BUCKET_BYTES as usize / size_of::<f32>();
 
 #[derive(Clone, Copy, Debug)]
 pub struct WeightId(pub(super) usize);
@@ -39,7 +36,7 @@ pub struct Weights<B: Kernels> {
     values: Vec<Raw<B>>,
     kinds: Vec<Kind>,
     gradients: Arc<Mutex<Gradients<B>>>,
-    buckets: Vec<Raw<B>>,
+    buckets: Arc<Mutex<Buckets<B>>>,
     pub device: B::Device,
 }
 
@@ -49,7 +46,7 @@ impl<B: Kernels> Weights<B> {
             values: Vec::new(),
             kinds: Vec::new(),
             gradients: Arc::default(),
-            buckets: Vec::new(),
+            buckets: Arc::new(Mutex::new(Buckets::new(0, device))),
             device: device.clone(),
         }
     }
@@ -78,18 +75,13 @@ impl<B: Kernels> Weights<B> {
 
     /// Takes the buckets in which DistributedDataParallel averages gradients over `ranks`.
     pub fn distribute(&mut self, ranks: usize) {
-        let mut left = if ranks > 1 {
-            self.count(Kind::learns)
-        } else {
-            0
-        };
-        while left > 0 {
-            let values = left.min(DDP_BUCKET_VALUES);
-            let bucket = raw(Tensor::<B, 1>::zeros([values], &self.device));
-            label::<B>(&bucket, Role::Gradient);
-            self.buckets.push(bucket);
-            left -= values;
+        if ranks > 1 {
+            *lock(&self.buckets) = Buckets::new(self.count(Kind::learns), &self.device);
         }
+    }
+
+    pub(super) fn forward_begins(&self) {
+        lock(&self.buckets).forward_begins(&self.device);
     }
 
     pub fn parameters(&self) -> usize {
@@ -126,8 +118,9 @@ impl<B: Kernels> Weights<B> {
 
     /// What adds a gradient to this weight's slot, for a backward rule to own.
     pub(super) fn gradient_sink(&self, id: WeightId) -> impl FnOnce(Raw<B>) + Send + use<B> {
-        let gradients = Arc::clone(&self.gradients);
+        let (gradients, buckets) = (Arc::clone(&self.gradients), Arc::clone(&self.buckets));
         move |gradient| {
+            lock(&buckets).gradient_arrives();
             let slot = &mut lock(&gradients)[id.0];
             let sum = match slot.take() {
                 Some(earlier) => B::float_add(earlier, gradient),

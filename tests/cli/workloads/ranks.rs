@@ -3,10 +3,10 @@
 use super::{check_roomy, peak_mib, run_check, warning};
 
 #[test]
-fn ddp_adds_one_copy_of_the_gradients() {
+fn ddp_adds_its_old_and_its_new_buckets() {
     let [one, eight] = [1, 8].map(|gpus| check_roomy("classifier", &format!("gpus={gpus}")));
     let gradients = 25_557_032.0 * 4.0 / (1 << 20) as f64;
-    assert!((peak_mib(&eight) - peak_mib(&one) - gradients).abs() < 0.1);
+    assert!((peak_mib(&eight) - peak_mib(&one) - 2.0 * gradients).abs() < 0.1);
     assert_eq!(
         [&one["simulated_ranks"], &eight["simulated_ranks"]],
         [false, true]
