@@ -2,7 +2,7 @@
 
 Usage: python benches/zoo_runs.py PATH_TO_AUTOTUNE [PART_OF_A_ROW'S_NAME ...]
 
-Each row runs on today's libraries, and again with what they kept when it was published. The zoos
+Each row runs on today's libraries, and again with what they may have kept in its day. The zoos
 divide mebibytes by 1,000 or by 1,024 without saying which, and this takes the first.
 """
 

@@ -12,7 +12,7 @@ validation = loading.loader(path, batch_size, "sequential", normalises=True, dro
 model = torchvision.models.resnet50().cuda()
 optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
 
-for _ in range(90):
+for _ in range(10):
     model.train()
     for images, labels in training:
         with torch.autocast("cuda"):

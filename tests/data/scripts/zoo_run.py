@@ -2,7 +2,7 @@
 
 Usage: torchrun ... zoo_run.py SOURCE MODEL BATCH_SIZE [of-its-day]
 
-The last word brings back what the libraries did when the row was published.
+The last word brings back what we take the libraries to have done when the row was published.
 """
 
 import os
@@ -19,7 +19,7 @@ BOXES, PEOPLE, HEIGHT, WIDTH = 93, 13, 384, 640
 
 
 class KeepsBothFactors(torch.autograd.Function):
-    """As a product did in early releases of PyTorch, even if one factor needed no gradient."""
+    """As we take a product to have done in early PyTorch, though one factor needs no gradient."""
 
     @staticmethod
     def forward(context, values, scale):
