@@ -88,9 +88,13 @@ fn a_replay_that_is_no_proof_still_aims_the_trials_for_what_a_script_needs() {
 #[test]
 fn each_run_of_a_trial_is_journaled_with_its_reason_and_its_log() {
     let source = r#"
-import os, torch
-print("plans:", "AUTOTUNE_PHANTOM_PLANS" in os.environ)
+import ctypes, torch
 model = torch.nn.Conv2d(64, 64, 3).cuda()
+# Only the real cuDNN gives each descriptor an address of its own.
+first, second = descriptors = ctypes.c_void_p(), ctypes.c_void_p()
+for each in descriptors:
+    ctypes.CDLL(None).cudnnBackendCreateDescriptor(17, ctypes.byref(each))
+print("plans:", first.value != second.value)
 optimizer = torch.optim.SGD(model.parameters())
 for step in range(3):
     model(torch.ones(64, 64, 128, 128, device="cuda")).sum().backward()
